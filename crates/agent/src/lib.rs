@@ -1,0 +1,1 @@
+//! The node agent: device plugin, health, reset, slices and metrics.

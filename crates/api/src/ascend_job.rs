@@ -1,0 +1,1 @@
+//! The AscendJob resource, and the labels and variables of its pods.

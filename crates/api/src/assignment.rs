@@ -1,0 +1,1 @@
+//! The pod annotations that record which chips a pod holds.

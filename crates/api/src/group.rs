@@ -1,0 +1,1 @@
+//! PodGroups and queues, and the labels and annotations that steer placement.

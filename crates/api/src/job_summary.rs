@@ -1,0 +1,1 @@
+//! Job summary and cluster-info ConfigMaps.

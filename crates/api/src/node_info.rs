@@ -1,0 +1,1 @@
+//! The labels and annotations by which a node describes its chips.

@@ -1,0 +1,1 @@
+//! Rank tables, in both dialects and every version.

@@ -1,0 +1,1 @@
+//! The labels that steer recovery, its history, and the hot-switch marks.

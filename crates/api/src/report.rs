@@ -1,0 +1,1 @@
+//! The chip, switch and node reports that agents publish.

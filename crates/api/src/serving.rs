@@ -1,0 +1,1 @@
+//! InferServiceSet, InferService and InstanceSet.

@@ -1,0 +1,1 @@
+//! Volcano's Job resource.

@@ -1,0 +1,3 @@
+//! Benchmarks of Sirdar beside its peers.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! One shared set of watches on a Kubernetes cluster, and the writes to it.

@@ -1,0 +1,1 @@
+//! Assembles the control plane: parts, leader election, health and metrics.

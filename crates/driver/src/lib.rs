@@ -1,0 +1,1 @@
+//! The Ascend driver library and simulated chips behind one trait.

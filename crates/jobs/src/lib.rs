@@ -1,0 +1,1 @@
+//! AscendJob and Volcano Job controllers, and rank table delivery.

@@ -1,0 +1,1 @@
+//! Queues, gangs, topology, slices and preemption, with reasons.

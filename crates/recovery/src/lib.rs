@@ -1,0 +1,1 @@
+//! Reschedules training jobs after faults.

@@ -1,0 +1,1 @@
+//! The gang scheduler: from the cluster to placement and back.

@@ -1,0 +1,1 @@
+//! Multi-role inference services.

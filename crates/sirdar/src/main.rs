@@ -1,0 +1,3 @@
+//! Runs a Kubernetes cluster of Huawei Ascend NPUs.
+
+fn main() {}

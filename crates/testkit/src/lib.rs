@@ -1,0 +1,1 @@
+//! Runs the sirdar binary and real Kubernetes for tests and benchmarks.

@@ -1,0 +1,1 @@
+//! Import, align and explain multi-rank profiler traces.

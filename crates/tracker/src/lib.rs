@@ -1,0 +1,1 @@
+//! Job summaries, cluster health summaries and their gRPC services.

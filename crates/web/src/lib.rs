@@ -1,0 +1,1 @@
+//! The trace timeline and the live cluster view in the browser.
