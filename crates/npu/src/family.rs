@@ -23,7 +23,9 @@ impl Family {
     /// The family of a chip, from the driver's name for it and, where known, the id of its board.
     pub fn recognise(chip_name: &str, board: Option<u32>) -> Option<Self> {
         let numbered = |prefix: &str| {
-            chip_name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+            chip_name
+                .strip_prefix(prefix)
+                .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
         };
         let rules = [
             (Self::A3, board.is_some_and(|board| A3_BOARDS.contains(&board))),

@@ -56,7 +56,10 @@ impl FaultLevel {
 
     /// Whether resetting the chip may cure the fault.
     pub fn calls_for_reset(self) -> bool {
-        matches!(self, Self::RestartRequest | Self::RestartBusiness | Self::FreeRestart | Self::Restart)
+        matches!(
+            self,
+            Self::RestartRequest | Self::RestartBusiness | Self::FreeRestart | Self::Restart
+        )
     }
 
     /// Whether the chip is unfit even for the pod that holds it. A pre-separated chip only takes no new pod.
@@ -75,7 +78,10 @@ impl FromStr for FaultLevel {
     type Err = UnknownLevel;
 
     fn from_str(name: &str) -> Result<Self, UnknownLevel> {
-        Self::ALL.into_iter().find(|level| level.name() == name).ok_or_else(|| UnknownLevel(name.to_owned()))
+        Self::ALL
+            .into_iter()
+            .find(|level| level.name() == name)
+            .ok_or_else(|| UnknownLevel(name.to_owned()))
     }
 }
 

@@ -5,7 +5,13 @@
 mod family;
 mod fault;
 mod ids;
+mod layout;
+mod product;
+mod template;
 
 pub use family::Family;
 pub use fault::{FaultLevel, UnknownLevel};
 pub use ids::{LogicalId, PhysicalId};
+pub use layout::Layout;
+pub use product::{Product, UnknownProduct};
+pub use template::{Carved, ChipModel, Dvpp, Template};
