@@ -5,9 +5,12 @@
 pub mod ascend_job;
 pub mod assignment;
 pub mod chip_state;
+pub mod core;
+pub mod crd;
 pub mod group;
 pub mod job_summary;
 pub mod kubelet;
+pub mod lease;
 pub mod node_info;
 pub mod rank_table;
 pub mod recovery;
