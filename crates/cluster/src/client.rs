@@ -1,0 +1,222 @@
+//! Requests to the API server: finding it, reading from it, and sending within its limits.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::{FutureExt, future::BoxFuture};
+use http::{Method, Request, header};
+use http_body_util::BodyExt;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde::{Deserialize, de::DeserializeOwned};
+use sirdar_api::core::{Key, Kind, Object};
+use tokio::sync::Semaphore;
+
+use crate::{Error, Fence, Result, Scope, error::root_cause, watch};
+
+/// Far below the level at which priority and fairness starts to refuse a service account.
+const WRITES_IN_FLIGHT: usize = 64;
+const TIMEOUT: Duration = Duration::from_secs(30);
+const TRIES_WHEN_THROTTLED: u32 = 8;
+pub(crate) const JSON: &str = "application/json";
+
+/// A connection to the API server. Clones share it.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) kube: kube::Client,
+    server: Arc<str>,
+    fence: Fence,
+    write_slots: Arc<Semaphore>,
+}
+
+impl Client {
+    /// Reads `kubeconfig`, or else finds the cluster as kubectl does. Nothing is sent yet.
+    pub async fn configure(kubeconfig: Option<&Path>) -> Result<Self> {
+        let unusable = |cause: &dyn std::fmt::Display| Error::Config(cause.to_string().replace('\n', " "));
+        let mut config = match kubeconfig {
+            Some(path) => {
+                let file = Kubeconfig::read_from(path).map_err(|cause| unusable(&cause))?;
+                let options = KubeConfigOptions::default();
+                kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|cause| unusable(&cause))?
+            }
+            None => kube::Config::infer().await.map_err(|cause| unusable(&root_cause(&cause)))?,
+        };
+        // Retries happen here instead, where each one passes the fence.
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(5));
+        Ok(Self {
+            server: config.cluster_url.to_string().trim_end_matches('/').into(),
+            kube: kube::Client::try_from(config).map_err(|cause| unusable(&cause))?,
+            fence: Fence::default(),
+            write_slots: Arc::new(Semaphore::new(WRITES_IN_FLIGHT)),
+        })
+    }
+
+    /// The fence that all writes of this client and its clones must pass.
+    pub fn fence(&self) -> &Fence {
+        &self.fence
+    }
+
+    /// A client on the same connection whose writes wait for no others and pass no fence.
+    pub fn unfenced(&self) -> Self {
+        Self { fence: Fence::default(), write_slots: Arc::new(Semaphore::new(WRITES_IN_FLIGHT)), ..self.clone() }
+    }
+
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
+    /// The namespace of the kubeconfig's context, or of the pod that this runs in.
+    pub fn default_namespace(&self) -> &str {
+        self.kube.default_namespace()
+    }
+
+    /// The server's version, such as `v1.34.3`.
+    pub async fn version(&self) -> Result<String> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Version {
+            git_version: String,
+        }
+        let reply = self.request(Method::GET, "/version".to_owned(), JSON, Bytes::new()).await?;
+        Ok(parse::<Version>(&reply, &"the server's version")?.git_version)
+    }
+
+    /// Reads one object from the server, past any cache.
+    pub async fn get<T: Object>(&self, key: &Key) -> Result<Option<T>> {
+        self.get_as(T::KIND, key).await
+    }
+
+    /// As [`Self::get`], into any type, such as `serde_json::Value`.
+    pub async fn get_as<T: DeserializeOwned>(&self, kind: Kind, key: &Key) -> Result<Option<T>> {
+        match self.request(Method::GET, path(kind, key), JSON, Bytes::new()).await {
+            Ok(reply) => parse(&reply, &format_args!("{} {key}", kind.kind)).map(Some),
+            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Lists objects from the server, past any cache. A malformed one is logged and left out.
+    pub async fn list<T: Object>(&self, scope: &Scope) -> Result<Vec<T>> {
+        self.list_as(T::KIND, scope).await
+    }
+
+    /// As [`Self::list`], into any type, such as `serde_json::Value`.
+    pub async fn list_as<T: DeserializeOwned + Send>(&self, kind: Kind, scope: &Scope) -> Result<Vec<T>> {
+        let mut objects = Vec::new();
+        let mut keep = |key: &Key, json: &[u8]| match parse(json, &format_args!("{} {key}", kind.kind)) {
+            Ok(object) => objects.push(object),
+            Err(error) => tracing::warn!("{error}"),
+        };
+        watch::list(self, kind, scope, &mut keep).await?;
+        Ok(objects)
+    }
+
+    /// Sends any request and returns the body of a successful reply.
+    ///
+    /// Writes are bounded in number and pass the fence. A request that the server throttles is sent again when it says.
+    pub fn request(
+        &self,
+        method: Method,
+        path: String,
+        content_type: &'static str,
+        body: Bytes,
+    ) -> BoxFuture<'_, Result<Bytes>> {
+        async move {
+            let is_write = method != Method::GET;
+            let _slot = if is_write { self.write_slots.acquire().await.ok() } else { None };
+            let mut tries = 0;
+            loop {
+                if is_write && !self.fence.is_open() {
+                    return Err(Error::NotLeader);
+                }
+                let exchange = tokio::time::timeout(TIMEOUT, self.exchange(&method, &path, content_type, &body));
+                let (head, reply) = exchange.await.map_err(|late| self.unreachable(&late))??;
+                if head.status.is_success() {
+                    return Ok(reply);
+                }
+                tries += 1;
+                // A disruption budget refuses an eviction with the same status, and that is an answer, not a delay.
+                let throttled = head.status == 429 && !path.ends_with("/eviction");
+                if !throttled || tries == TRIES_WHEN_THROTTLED {
+                    return Err(refusal(&method, &path, head.status, &reply));
+                }
+                let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+                tokio::time::sleep(Duration::from_secs(asked.unwrap_or(1).min(10))).await;
+            }
+        }
+        .boxed()
+    }
+
+    async fn exchange(
+        &self,
+        method: &Method,
+        path: &str,
+        content_type: &str,
+        body: &Bytes,
+    ) -> Result<(http::response::Parts, Bytes)> {
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::USER_AGENT, "sirdar")
+            .body(kube::client::Body::from(body.clone()))
+            .map_err(|cause| Error::Malformed { what: format!("the path {path}"), cause: cause.to_string() })?;
+        let (head, body) = self.kube.send(request).await.map_err(|cause| self.unreachable(&cause))?.into_parts();
+        Ok((head, body.collect().await.map_err(|cause| self.unreachable(&cause))?.to_bytes()))
+    }
+
+    pub(crate) fn unreachable(&self, cause: &(dyn std::error::Error + 'static)) -> Error {
+        Error::Unreachable { server: self.server.to_string(), cause: root_cause(cause) }
+    }
+}
+
+fn refusal(method: &Method, path: &str, status: http::StatusCode, reply: &[u8]) -> Error {
+    #[derive(Deserialize)]
+    struct Status {
+        #[serde(default)]
+        reason: String,
+        message: String,
+    }
+    let Status { reason, message } = serde_json::from_slice(reply).unwrap_or_else(|_| Status {
+        reason: String::new(),
+        message: format!("{status}: {}", String::from_utf8_lossy(reply).trim()),
+    });
+    Error::Refused { action: format!("{method} {path}"), code: status.as_u16(), reason, message }
+}
+
+/// The path of an object, or of its collection if the key has no name. Names stay one segment each.
+pub(crate) fn path(kind: Kind, key: &Key) -> String {
+    let mut path = format!("/{}/{}", if kind.group.is_empty() { "api" } else { "apis" }, kind.api_version());
+    let namespace = (kind.namespaced && !key.namespace.is_empty()).then_some(["namespaces", &key.namespace]);
+    for segment in namespace.into_iter().flatten().chain([kind.plural, &key.name]).filter(|text| !text.is_empty()) {
+        path.push('/');
+        for byte in segment.bytes() {
+            match byte {
+                b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b':' => path.push(byte.into()),
+                _ => path.push_str(&format!("%{byte:02X}")),
+            }
+        }
+    }
+    path
+}
+
+/// Parses a reply; the error names the field at fault.
+pub(crate) fn parse<T: DeserializeOwned>(json: &[u8], what: &dyn std::fmt::Display) -> Result<T> {
+    serde_json::from_slice(json).map_err(|cause| {
+        // Tracking the path slows parsing, so it is done only to explain a failure.
+        let located = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json)).err();
+        Error::Malformed { what: what.to_string(), cause: located.map_or(cause.to_string(), |cause| cause.to_string()) }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_leave_its_segment() {
+        assert_eq!(path(Kind::POD, &Key::new("a", "../b?c")), "/api/v1/namespaces/a/pods/..%2Fb%3Fc");
+        assert_eq!(path(Kind::DEPLOYMENT, &Key::new("a", "")), "/apis/apps/v1/namespaces/a/deployments");
+        assert_eq!(path(Kind::NODE, &Key::new("ignored", "n0")), "/api/v1/nodes/n0");
+    }
+}
