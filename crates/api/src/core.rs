@@ -17,12 +17,12 @@ pub use kind::Kind;
 pub use meta::{Condition, Key, Meta, Object, Owner, Revision, wire_time};
 pub use node::{Node, NodeAddress, NodeSpec, NodeStatus, SystemInfo, Taint};
 pub use objects::{
-    ConfigMap, Deployment, Named, PodTemplate, ReplicaSet, Service, ServiceSpec, StatefulSet, Workload, WorkloadSpec,
-    WorkloadStatus,
+    ConfigMap, Deployment, Named, PodTemplate, ReplicaSet, Service, ServiceSpec, StatefulSet,
+    Workload, WorkloadSpec, WorkloadStatus,
 };
 pub use pod::{
-    Claim, Container, ContainerState, ContainerStatus, EnvVar, HostPath, Phase, Pod, PodSpec, PodStatus, Port,
-    Requirements, SecurityContext, Terminated, Volume, Waiting,
+    Claim, Container, ContainerState, ContainerStatus, EnvVar, HostPath, Phase, Pod, PodSpec,
+    PodStatus, Port, Requirements, SecurityContext, Terminated, Volume, Waiting,
 };
 pub use resources::{BadQuantity, Resources};
 pub use selector::{Requirement, Selector};

@@ -58,8 +58,7 @@ impl Crd {
 
     /// The arguments are paths such as `.spec.replicas`.
     pub fn scale_subresource(mut self, wanted: &str, actual: &str, selector: &str) -> Self {
-        self.version()["subresources"]["scale"] =
-            json!({"specReplicasPath": wanted, "statusReplicasPath": actual, "labelSelectorPath": selector});
+        self.version()["subresources"]["scale"] = json!({"specReplicasPath": wanted, "statusReplicasPath": actual, "labelSelectorPath": selector});
         self
     }
 

@@ -31,7 +31,13 @@ impl Lease {
     }
 
     /// The object to create, or the patch that applies to exactly the `current` version, for `holder` to hold it.
-    pub fn claim(key: &Key, current: Option<&Self>, holder: &str, duration: Duration, now: Timestamp) -> Value {
+    pub fn claim(
+        key: &Key,
+        current: Option<&Self>,
+        holder: &str,
+        duration: Duration,
+        now: Timestamp,
+    ) -> Value {
         let now = format!("{now:.6}");
         let mut claim = json!({
             "metadata": {"name": key.name},
@@ -42,7 +48,8 @@ impl Lease {
         }
         if current.and_then(Self::holder) != Some(holder) {
             claim["spec"]["acquireTime"] = json!(now);
-            claim["spec"]["leaseTransitions"] = json!(current.map_or(0, |lease| lease.spec.lease_transitions + 1));
+            claim["spec"]["leaseTransitions"] =
+                json!(current.map_or(0, |lease| lease.spec.lease_transitions + 1));
         }
         claim
     }

@@ -67,7 +67,9 @@ struct Listing {
 
 impl Cache {
     pub fn of<T: Object>(scope: Scope) -> Self {
-        let parse = |json: &[u8]| Ok(Arc::new(parse::<T>(json, &format_args!("this {}", T::KIND.kind))?) as Entry);
+        let parse = |json: &[u8]| {
+            Ok(Arc::new(parse::<T>(json, &format_args!("this {}", T::KIND.kind))?) as Entry)
+        };
         Self { kind: T::KIND, scope, parse, objects: RwLock::default(), feed: Mutex::default() }
     }
 
@@ -125,7 +127,8 @@ impl Cache {
         let feed = &mut *self.feed.lock();
         let Listing { listed, written } = feed.listing.take().unwrap_or_default();
         feed.epoch += 1;
-        feed.seen = listed.difference(&written).map(|key| self.revision_of(key)).max().unwrap_or_default();
+        feed.seen =
+            listed.difference(&written).map(|key| self.revision_of(key)).max().unwrap_or_default();
         let (doubtful, gone): (Vec<_>, Vec<_>) = (self.objects().by_key.iter())
             .filter(|(key, _)| !listed.contains(key))
             .map(|(key, object)| (key.clone(), object.clone()))
@@ -140,7 +143,10 @@ impl Cache {
     pub fn written(&self, object: &Entry, epoch: u64) {
         let feed = &mut *self.feed.lock();
         let (key, revision) = (object.metadata().key(), object.metadata().resource_version);
-        if epoch == feed.epoch && revision > feed.seen.max(self.revision_of(&key)) && self.scope.admits(object.metadata()) {
+        if epoch == feed.epoch
+            && revision > feed.seen.max(self.revision_of(&key))
+            && self.scope.admits(object.metadata())
+        {
             if let Some(listing) = &mut feed.listing {
                 listing.written.insert(key.clone());
             }
@@ -150,13 +156,21 @@ impl Cache {
 
     pub fn mark_leaving(&self, object: &Meta) {
         let mut objects = self.objects.write();
-        if objects.by_key.get(&object.key()).is_some_and(|cached| cached.metadata().uid == object.uid) {
+        if objects
+            .by_key
+            .get(&object.key())
+            .is_some_and(|cached| cached.metadata().uid == object.uid)
+        {
             objects.leaving.insert(object.uid.clone());
         }
     }
 
     fn revision_of(&self, key: &Key) -> Revision {
-        self.objects().by_key.get(key).map(|object| object.metadata().resource_version).unwrap_or_default()
+        self.objects()
+            .by_key
+            .get(key)
+            .map(|object| object.metadata().resource_version)
+            .unwrap_or_default()
     }
 
     fn change(&self, feed: &mut Feed, key: Key, new: Option<Entry>) {
@@ -180,8 +194,11 @@ impl Objects {
             Some(new) => self.by_key.insert(key.clone(), new.clone()),
             None => self.by_key.remove(&key),
         };
-        let (before, after) = (old.as_deref().map(Cached::metadata), new.as_deref().map(Cached::metadata));
-        if let Some(before) = before.filter(|before| after.is_none_or(|after| after.uid != before.uid)) {
+        let (before, after) =
+            (old.as_deref().map(Cached::metadata), new.as_deref().map(Cached::metadata));
+        if let Some(before) =
+            before.filter(|before| after.is_none_or(|after| after.uid != before.uid))
+        {
             self.leaving.remove(&before.uid);
         }
         let [was, is] = [before, after].map(|meta| meta?.controller().map(|owner| &owner.uid));
@@ -211,21 +228,33 @@ mod tests {
     fn logged() -> (Cache, Arc<Mutex<Vec<String>>>) {
         let (cache, log) = (Cache::of::<ConfigMap>(Scope::all()), Arc::new(Mutex::new(Vec::new())));
         let name = |object: Option<&Entry>| {
-            object.map(|it| format!("{}{}", it.metadata().name, it.metadata().resource_version.0)).unwrap_or_default()
+            object
+                .map(|it| format!("{}{}", it.metadata().name, it.metadata().resource_version.0))
+                .unwrap_or_default()
         };
         let sink = log.clone();
-        cache.listen(Box::new(move |old, new| sink.lock().push(format!("{}>{}", name(old), name(new)))));
+        cache.listen(Box::new(move |old, new| {
+            sink.lock().push(format!("{}>{}", name(old), name(new)))
+        }));
         (cache, log)
     }
 
     fn object(name: &str, uid: &str, revision: u64) -> Entry {
-        let metadata =
-            Meta { name: name.into(), uid: uid.into(), resource_version: Revision(revision), ..Meta::default() };
+        let metadata = Meta {
+            name: name.into(),
+            uid: uid.into(),
+            resource_version: Revision(revision),
+            ..Meta::default()
+        };
         Arc::new(ConfigMap { metadata, data: [("at", revision.to_string())].into_iter().collect() })
     }
 
     fn observe(cache: &Cache, name: &str, uid: &str, revision: u64) {
-        cache.observed(Key::cluster_wide(name), Revision(revision), Some(object(name, uid, revision)));
+        cache.observed(
+            Key::cluster_wide(name),
+            Revision(revision),
+            Some(object(name, uid, revision)),
+        );
     }
 
     #[test]
@@ -260,6 +289,9 @@ mod tests {
         cache.written(&object("ours", "first", 9), 0);
         let doubtful = cache.end_list();
         assert_eq!(*log.lock(), ["reborn3>", ">reborn7", ">ours9", "gone1>"]);
-        assert_eq!(doubtful.iter().map(|object| &object.metadata().name).collect::<Vec<_>>(), ["ours"]);
+        assert_eq!(
+            doubtful.iter().map(|object| &object.metadata().name).collect::<Vec<_>>(),
+            ["ours"]
+        );
     }
 }

@@ -31,12 +31,15 @@ pub struct Client {
 impl Client {
     /// Reads `kubeconfig`, or else finds the cluster as kubectl does. Nothing is sent yet.
     pub async fn configure(kubeconfig: Option<&Path>) -> Result<Self> {
-        let unusable = |cause: &dyn std::fmt::Display| Error::Config(cause.to_string().replace('\n', " "));
+        let unusable =
+            |cause: &dyn std::fmt::Display| Error::Config(cause.to_string().replace('\n', " "));
         let mut config = match kubeconfig {
             Some(path) => {
                 let file = Kubeconfig::read_from(path).map_err(|cause| unusable(&cause))?;
                 let options = KubeConfigOptions::default();
-                kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|cause| unusable(&cause))?
+                kube::Config::from_custom_kubeconfig(file, &options)
+                    .await
+                    .map_err(|cause| unusable(&cause))?
             }
             None => kube::Config::infer().await.map_err(|cause| unusable(&root_cause(&cause)))?,
         };
@@ -58,7 +61,11 @@ impl Client {
 
     /// A client on the same connection whose writes wait for no others and pass no fence.
     pub fn unfenced(&self) -> Self {
-        Self { fence: Fence::default(), write_slots: Arc::new(Semaphore::new(WRITES_IN_FLIGHT)), ..self.clone() }
+        Self {
+            fence: Fence::default(),
+            write_slots: Arc::new(Semaphore::new(WRITES_IN_FLIGHT)),
+            ..self.clone()
+        }
     }
 
     pub fn server(&self) -> &str {
@@ -101,12 +108,17 @@ impl Client {
     }
 
     /// As [`Self::list`], into any type, such as `serde_json::Value`.
-    pub async fn list_as<T: DeserializeOwned + Send>(&self, kind: Kind, scope: &Scope) -> Result<Vec<T>> {
+    pub async fn list_as<T: DeserializeOwned + Send>(
+        &self,
+        kind: Kind,
+        scope: &Scope,
+    ) -> Result<Vec<T>> {
         let mut objects = Vec::new();
-        let mut keep = |key: &Key, json: &[u8]| match parse(json, &format_args!("{} {key}", kind.kind)) {
-            Ok(object) => objects.push(object),
-            Err(error) => tracing::warn!("{error}"),
-        };
+        let mut keep =
+            |key: &Key, json: &[u8]| match parse(json, &format_args!("{} {key}", kind.kind)) {
+                Ok(object) => objects.push(object),
+                Err(error) => tracing::warn!("{error}"),
+            };
         watch::list(self, kind, scope, &mut keep).await?;
         Ok(objects)
     }
@@ -129,7 +141,10 @@ impl Client {
                 if is_write && !self.fence.is_open() {
                     return Err(Error::NotLeader);
                 }
-                let exchange = tokio::time::timeout(TIMEOUT, self.exchange(&method, &path, content_type, &body));
+                let exchange = tokio::time::timeout(
+                    TIMEOUT,
+                    self.exchange(&method, &path, content_type, &body),
+                );
                 let (head, reply) = exchange.await.map_err(|late| self.unreachable(&late))??;
                 if head.status.is_success() {
                     return Ok(reply);
@@ -140,7 +155,10 @@ impl Client {
                 if !throttled || tries == TRIES_WHEN_THROTTLED {
                     return Err(refusal(&method, &path, head.status, &reply));
                 }
-                let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+                let asked = head
+                    .headers
+                    .get(header::RETRY_AFTER)
+                    .and_then(|value| value.to_str().ok()?.parse().ok());
                 tokio::time::sleep(Duration::from_secs(asked.unwrap_or(1).min(10))).await;
             }
         }
@@ -160,8 +178,12 @@ impl Client {
             .header(header::CONTENT_TYPE, content_type)
             .header(header::USER_AGENT, "sirdar")
             .body(kube::client::Body::from(body.clone()))
-            .map_err(|cause| Error::Malformed { what: format!("the path {path}"), cause: cause.to_string() })?;
-        let (head, body) = self.kube.send(request).await.map_err(|cause| self.unreachable(&cause))?.into_parts();
+            .map_err(|cause| Error::Malformed {
+                what: format!("the path {path}"),
+                cause: cause.to_string(),
+            })?;
+        let (head, body) =
+            self.kube.send(request).await.map_err(|cause| self.unreachable(&cause))?.into_parts();
         Ok((head, body.collect().await.map_err(|cause| self.unreachable(&cause))?.to_bytes()))
     }
 
@@ -186,13 +208,22 @@ fn refusal(method: &Method, path: &str, status: http::StatusCode, reply: &[u8]) 
 
 /// The path of an object, or of its collection if the key has no name. Names stay one segment each.
 pub(crate) fn path(kind: Kind, key: &Key) -> String {
-    let mut path = format!("/{}/{}", if kind.group.is_empty() { "api" } else { "apis" }, kind.api_version());
-    let namespace = (kind.namespaced && !key.namespace.is_empty()).then_some(["namespaces", &key.namespace]);
-    for segment in namespace.into_iter().flatten().chain([kind.plural, &key.name]).filter(|text| !text.is_empty()) {
+    let mut path =
+        format!("/{}/{}", if kind.group.is_empty() { "api" } else { "apis" }, kind.api_version());
+    let namespace =
+        (kind.namespaced && !key.namespace.is_empty()).then_some(["namespaces", &key.namespace]);
+    for segment in namespace
+        .into_iter()
+        .flatten()
+        .chain([kind.plural, &key.name])
+        .filter(|text| !text.is_empty())
+    {
         path.push('/');
         for byte in segment.bytes() {
             match byte {
-                b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b':' => path.push(byte.into()),
+                b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b':' => {
+                    path.push(byte.into())
+                }
                 _ => path.push_str(&format!("%{byte:02X}")),
             }
         }
@@ -204,8 +235,14 @@ pub(crate) fn path(kind: Kind, key: &Key) -> String {
 pub(crate) fn parse<T: DeserializeOwned>(json: &[u8], what: &dyn std::fmt::Display) -> Result<T> {
     serde_json::from_slice(json).map_err(|cause| {
         // Tracking the path slows parsing, so it is done only to explain a failure.
-        let located = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json)).err();
-        Error::Malformed { what: what.to_string(), cause: located.map_or(cause.to_string(), |cause| cause.to_string()) }
+        let located = serde_path_to_error::deserialize::<_, T>(
+            &mut serde_json::Deserializer::from_slice(json),
+        )
+        .err();
+        Error::Malformed {
+            what: what.to_string(),
+            cause: located.map_or(cause.to_string(), |cause| cause.to_string()),
+        }
     })
 }
 
@@ -215,8 +252,14 @@ mod tests {
 
     #[test]
     fn a_name_cannot_leave_its_segment() {
-        assert_eq!(path(Kind::POD, &Key::new("a", "../b?c")), "/api/v1/namespaces/a/pods/..%2Fb%3Fc");
-        assert_eq!(path(Kind::DEPLOYMENT, &Key::new("a", "")), "/apis/apps/v1/namespaces/a/deployments");
+        assert_eq!(
+            path(Kind::POD, &Key::new("a", "../b?c")),
+            "/api/v1/namespaces/a/pods/..%2Fb%3Fc"
+        );
+        assert_eq!(
+            path(Kind::DEPLOYMENT, &Key::new("a", "")),
+            "/apis/apps/v1/namespaces/a/deployments"
+        );
         assert_eq!(path(Kind::NODE, &Key::new("ignored", "n0")), "/api/v1/nodes/n0");
     }
 }

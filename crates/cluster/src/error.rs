@@ -6,12 +6,18 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot find a cluster: {0}. Pass --kubeconfig FILE, or start a local one with `sirdar lab up`")]
+    #[error(
+        "cannot find a cluster: {0}. Pass --kubeconfig FILE, or start a local one with `sirdar lab up`"
+    )]
     Config(String),
     /// No answer came. A write may or may not have happened.
-    #[error("cannot reach the cluster at {server}: {cause}. Check that it is up and that the kubeconfig is its own")]
+    #[error(
+        "cannot reach the cluster at {server}: {cause}. Check that it is up and that the kubeconfig is its own"
+    )]
     Unreachable { server: String, cause: String },
-    #[error("the cluster does not serve {0}. Install the CRDs with `sirdar crds | kubectl apply -f -`")]
+    #[error(
+        "the cluster does not serve {0}. Install the CRDs with `sirdar crds | kubectl apply -f -`"
+    )]
     NotServed(Kind),
     /// The API server said no.
     #[error("cannot {action}: {message}")]
@@ -47,11 +53,15 @@ impl Error {
 
     /// The same request may work later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::NotLeader) || matches!(self.code(), Some(408 | 429 | 500..))
+        matches!(self, Self::Unreachable { .. } | Self::NotLeader)
+            || matches!(self.code(), Some(408 | 429 | 500..))
     }
 }
 
 /// The innermost cause, which is the one that says what happened: "Connection refused", not "client error".
 pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().map(ToString::to_string).unwrap_or_default()
+    std::iter::successors(Some(error), |error| error.source())
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default()
 }

@@ -58,7 +58,12 @@ impl Cluster {
 
     /// As [`Self::watch`], for some of the objects.
     pub async fn watch_in<T: Object>(&self, scope: Scope) -> Result<Store<T>> {
-        let slot = self.watches.lock().entry((std::any::TypeId::of::<T>(), scope.clone())).or_default().clone();
+        let slot = self
+            .watches
+            .lock()
+            .entry((std::any::TypeId::of::<T>(), scope.clone()))
+            .or_default()
+            .clone();
         let start = || Watch::start(self.client.clone(), cache::Cache::of::<T>(scope));
         Ok(Store::new(self.client.clone(), slot.get_or_try_init(start).await?.cache()))
     }

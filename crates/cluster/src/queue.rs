@@ -84,7 +84,11 @@ impl<K: Ord + Clone + Debug> WorkQueue<K> {
     /// Works on up to `workers` keys at once, and never twice on one, until dropped.
     ///
     /// A key that is marked while it is worked on gets another turn. Each turn replaces the key's timer.
-    pub async fn run<F: Future<Output = Outcome>>(self, workers: usize, work: impl Fn(K) -> F) -> anyhow::Result<()> {
+    pub async fn run<F: Future<Output = Outcome>>(
+        self,
+        workers: usize,
+        work: impl Fn(K) -> F,
+    ) -> anyhow::Result<()> {
         let mut running = FuturesUnordered::new();
         let mut failures = BTreeMap::<K, u32>::new();
         loop {
@@ -109,7 +113,11 @@ impl<K: Ord + Clone + Debug> WorkQueue<K> {
             Err(error) => {
                 let count = failures.entry(key.clone()).or_default();
                 // Losing a race to another writer is routine, unless it keeps happening.
-                if *count > 3 || !error.downcast_ref().is_some_and(|error: &Error| error.is_conflict() || error.is_not_found()) {
+                if *count > 3
+                    || !error
+                        .downcast_ref()
+                        .is_some_and(|error: &Error| error.is_conflict() || error.is_not_found())
+                {
                     tracing::warn!("{key:?} will be retried: {error:#}");
                 }
                 *count += 1;
@@ -131,7 +139,9 @@ impl<K: Ord + Clone + Debug> WorkQueue<K> {
             let taken = self.0.state.lock().take(Instant::now());
             match taken {
                 Ok(key) => return key,
-                Err(Some(wake)) => drop(tokio::time::timeout_at(wake, self.0.changed.notified()).await),
+                Err(Some(wake)) => {
+                    drop(tokio::time::timeout_at(wake, self.0.changed.notified()).await)
+                }
                 Err(None) => self.0.changed.notified().await,
             }
         }
@@ -192,7 +202,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_key_gets_another_turn_after_a_mark_or_a_failure_but_never_two_at_once() {
-        let (queue, (log, mut logged), turns) = (WorkQueue::new(), mpsc::unbounded_channel(), Mutex::new(0));
+        let (queue, (log, mut logged), turns) =
+            (WorkQueue::new(), mpsc::unbounded_channel(), Mutex::new(0));
         queue.add("a");
         let work = queue.clone().run(4, async |key| {
             log.send("begin")?;

@@ -19,7 +19,8 @@ impl Scope {
 
     /// One object, whether or not it exists yet.
     pub fn object(key: &Key) -> Self {
-        Self { name: Some(key.name.clone()), ..Self::all().namespace(&key.namespace) }.field("metadata.name", &key.name)
+        Self { name: Some(key.name.clone()), ..Self::all().namespace(&key.namespace) }
+            .field("metadata.name", &key.name)
     }
 
     pub fn namespace(mut self, namespace: &str) -> Self {
@@ -46,7 +47,9 @@ impl Scope {
 
     pub(crate) fn admits(&self, meta: &Meta) -> bool {
         let has = |(key, wanted): &(String, Option<String>)| {
-            meta.labels.get(key).is_some_and(|value| wanted.as_ref().is_none_or(|wanted| wanted == value))
+            meta.labels
+                .get(key)
+                .is_some_and(|value| wanted.as_ref().is_none_or(|wanted| wanted == value))
         };
         self.namespace.as_ref().is_none_or(|namespace| *namespace == meta.namespace)
             && self.name.as_ref().is_none_or(|name| *name == meta.name)

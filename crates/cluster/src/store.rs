@@ -52,7 +52,14 @@ impl<T: Object> Store<T> {
     /// The objects whose controller has this UID, by name.
     pub fn owned_by(&self, uid: &str) -> Vec<Arc<T>> {
         let objects = self.cache.objects();
-        objects.by_controller.get(uid).into_iter().flatten().filter_map(|key| objects.by_key.get(key)).map(typed).collect()
+        objects
+            .by_controller
+            .get(uid)
+            .into_iter()
+            .flatten()
+            .filter_map(|key| objects.by_key.get(key))
+            .map(typed)
+            .collect()
     }
 
     /// Whether the object is terminating, or was deleted through this store and the watch has yet to say so.
@@ -65,12 +72,21 @@ impl<T: Object> Store<T> {
     /// Both sides always have one UID: a name that is reused is a removal and then an addition. The listener runs after
     /// the store has changed. It may read any store, but must be quick and must not call `on_change`: mark work in a
     /// [`crate::WorkQueue`].
-    pub fn on_change(&self, mut listener: impl FnMut(Option<&Arc<T>>, Option<&Arc<T>>) + Send + 'static) {
-        self.cache.listen(Box::new(move |old, new| listener(old.map(typed).as_ref(), new.map(typed).as_ref())));
+    pub fn on_change(
+        &self,
+        mut listener: impl FnMut(Option<&Arc<T>>, Option<&Arc<T>>) + Send + 'static,
+    ) {
+        self.cache.listen(Box::new(move |old, new| {
+            listener(old.map(typed).as_ref(), new.map(typed).as_ref())
+        }));
     }
 
     /// See [`Client::create`].
-    pub async fn create(&self, namespace: &str, object: &(impl Serialize + Sync)) -> Result<Arc<T>> {
+    pub async fn create(
+        &self,
+        namespace: &str,
+        object: &(impl Serialize + Sync),
+    ) -> Result<Arc<T>> {
         self.keep(self.client.create(T::KIND, namespace, object)).await
     }
 

@@ -34,7 +34,10 @@ impl Watch {
         async move {
             let cache = Arc::new(cache);
             let mut events = events(&client, cache.kind, &cache.scope);
-            first_list(&client, cache.kind, &mut events, &mut |event| apply(&client, &cache, event)).await?;
+            first_list(&client, cache.kind, &mut events, &mut |event| {
+                apply(&client, &cache, event)
+            })
+            .await?;
             let task = tokio::spawn(follow(client, cache.clone(), events)).abort_handle();
             Ok(Self { cache, task })
         }
@@ -76,7 +79,9 @@ pub(crate) fn list<'a>(
 
 fn events(client: &Client, kind: Kind, scope: &Scope) -> Events {
     let api = match &scope.namespace {
-        Some(namespace) if kind.namespaced => Api::namespaced_with(client.kube.clone(), namespace, &kind),
+        Some(namespace) if kind.namespaced => {
+            Api::namespaced_with(client.kube.clone(), namespace, &kind)
+        }
         _ => Api::all_with(client.kube.clone(), &kind),
     };
     watcher::watcher(api, scope.watcher_config()).boxed()
@@ -96,7 +101,8 @@ async fn first_list(
             Err(cause) => {
                 let error = explain(client, kind, cause);
                 tries += 1;
-                if tries == FIRST_LIST_TRIES || !(error.is_transient() || error.code() == Some(410)) {
+                if tries == FIRST_LIST_TRIES || !(error.is_transient() || error.code() == Some(410))
+                {
                     return Err(error);
                 }
                 tokio::time::sleep(FIRST_PAUSE * 3u32.pow(tries)).await;
@@ -137,13 +143,18 @@ fn apply(client: &Client, cache: &Arc<Cache>, event: Event<Raw>) {
         Event::Init => cache.begin_list(),
         Event::InitApply(raw) | Event::Apply(raw) => {
             let object = cache.parse(raw.json.get().as_bytes());
-            let object = object.map_err(|error| report_malformed(client, cache.kind, &raw, &error)).ok();
+            let object =
+                object.map_err(|error| report_malformed(client, cache.kind, &raw, &error)).ok();
             cache.observed(raw.key, raw.revision, object);
         }
         Event::Delete(raw) => cache.deleted(raw.key, raw.revision),
         Event::InitDone => {
             for doubtful in cache.end_list() {
-                tokio::spawn(drop_if_gone(client.clone(), cache.clone(), doubtful.metadata().clone()));
+                tokio::spawn(drop_if_gone(
+                    client.clone(),
+                    cache.clone(),
+                    doubtful.metadata().clone(),
+                ));
             }
         }
     }
@@ -163,9 +174,12 @@ async fn drop_if_gone(client: Client, cache: Arc<Cache>, object: Meta) {
 fn report_malformed(client: &Client, kind: Kind, raw: &Raw, error: &Error) {
     tracing::warn!("{} {}: {error}", kind.kind, raw.key);
     let Key { namespace, name } = raw.key.clone();
-    let about = Meta { namespace, name, uid: raw.meta.uid.clone().unwrap_or_default(), ..Meta::default() };
+    let about =
+        Meta { namespace, name, uid: raw.meta.uid.clone().unwrap_or_default(), ..Meta::default() };
     let (client, message) = (client.clone(), error.to_string());
-    tokio::spawn(async move { client.event(kind, &about, Severity::Warning, "Malformed", &message).await });
+    tokio::spawn(async move {
+        client.event(kind, &about, Severity::Warning, "Malformed", &message).await
+    });
 }
 
 fn explain(client: &Client, kind: Kind, cause: watcher::Error) -> Error {
@@ -176,7 +190,12 @@ fn explain(client: &Client, kind: Kind, cause: watcher::Error) -> Error {
         | WatchFailed(kube::Error::Api(status))
         | WatchError(status) => match status.code {
             404 => Error::NotServed(kind),
-            code => Error::Refused { action: format!("read {kind}"), code, reason: status.reason, message: status.message },
+            code => Error::Refused {
+                action: format!("read {kind}"),
+                code,
+                reason: status.reason,
+                message: status.message,
+            },
         },
         other => client.unreachable(&other),
     }
@@ -210,7 +229,11 @@ impl<'de> Deserialize<'de> for Raw {
         let json = Box::<RawValue>::deserialize(input)?;
         let Identity { namespace, name, uid, resource_version: revision } =
             serde_json::from_str::<Head>(json.get()).map_err(D::Error::custom)?.metadata;
-        let meta = ObjectMeta { uid, resource_version: Some(revision.0.to_string()), ..ObjectMeta::default() };
+        let meta = ObjectMeta {
+            uid,
+            resource_version: Some(revision.0.to_string()),
+            ..ObjectMeta::default()
+        };
         Ok(Self { key: Key { namespace, name }, revision, meta, json })
     }
 }

@@ -36,51 +36,93 @@ pub enum Severity {
 
 impl Client {
     /// `namespace` is ignored for a kind that has none.
-    pub async fn create(&self, kind: Kind, namespace: &str, object: &(impl Serialize + Sync)) -> Result<Bytes> {
-        self.request(Method::POST, path(kind, &Key::new(namespace, "")), JSON, encode(object)?).await
+    pub async fn create(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        object: &(impl Serialize + Sync),
+    ) -> Result<Bytes> {
+        self.request(Method::POST, path(kind, &Key::new(namespace, "")), JSON, encode(object)?)
+            .await
     }
 
     /// Fails with a conflict if `object` carries a resource version that is no longer the latest.
-    pub async fn replace(&self, kind: Kind, key: &Key, object: &(impl Serialize + Sync)) -> Result<Bytes> {
+    pub async fn replace(
+        &self,
+        kind: Kind,
+        key: &Key,
+        object: &(impl Serialize + Sync),
+    ) -> Result<Bytes> {
         self.request(Method::PUT, path(kind, key), JSON, encode(object)?).await
     }
 
     /// A JSON merge patch: `null` removes a member, and a list is replaced whole.
     ///
     /// `metadata.resourceVersion` or `metadata.uid` in the patch makes it conditional.
-    pub async fn patch(&self, kind: Kind, key: &Key, patch: &(impl Serialize + Sync)) -> Result<Bytes> {
+    pub async fn patch(
+        &self,
+        kind: Kind,
+        key: &Key,
+        patch: &(impl Serialize + Sync),
+    ) -> Result<Bytes> {
         self.request(Method::PATCH, path(kind, key), MERGE_PATCH, encode(patch)?).await
     }
 
     /// As [`Self::patch`], on the status subresource. The patch is `{"status": ...}`.
-    pub async fn patch_status(&self, kind: Kind, key: &Key, patch: &(impl Serialize + Sync)) -> Result<Bytes> {
+    pub async fn patch_status(
+        &self,
+        kind: Kind,
+        key: &Key,
+        patch: &(impl Serialize + Sync),
+    ) -> Result<Bytes> {
         self.request(Method::PATCH, path(kind, key) + "/status", MERGE_PATCH, encode(patch)?).await
     }
 
     /// As [`Self::patch_status`], but conditions merge by type. For built-in kinds only.
-    pub async fn merge_status(&self, kind: Kind, key: &Key, patch: &(impl Serialize + Sync)) -> Result<Bytes> {
-        self.request(Method::PATCH, path(kind, key) + "/status", STRATEGIC_PATCH, encode(patch)?).await
+    pub async fn merge_status(
+        &self,
+        kind: Kind,
+        key: &Key,
+        patch: &(impl Serialize + Sync),
+    ) -> Result<Bytes> {
+        self.request(Method::PATCH, path(kind, key) + "/status", STRATEGIC_PATCH, encode(patch)?)
+            .await
     }
 
     /// Deletes this very object, never a later one of its name. Succeeds if it is gone already.
     pub async fn delete(&self, kind: Kind, object: &Meta, how: Deletion) -> Result<()> {
         let mut options = delete_options(object);
-        options["propagationPolicy"] = json!(if how == Deletion::ChildrenFirst { "Foreground" } else { "Background" });
+        options["propagationPolicy"] =
+            json!(if how == Deletion::ChildrenFirst { "Foreground" } else { "Background" });
         if how == Deletion::Now {
             options["gracePeriodSeconds"] = json!(0);
         }
-        unless_gone(self.request(Method::DELETE, path(kind, &object.key()), JSON, encode(&options)?).await)
+        unless_gone(
+            self.request(Method::DELETE, path(kind, &object.key()), JSON, encode(&options)?).await,
+        )
     }
 
     /// Binds this very pod to a node. The API server copies the annotations to the pod in the same write.
-    pub async fn bind(&self, pod: &Meta, node: &str, annotations: &(impl Serialize + Sync)) -> Result<()> {
+    pub async fn bind(
+        &self,
+        pod: &Meta,
+        node: &str,
+        annotations: &(impl Serialize + Sync),
+    ) -> Result<()> {
         let binding = json!({
             "apiVersion": "v1",
             "kind": "Binding",
             "metadata": {"name": pod.name, "uid": pod.uid, "annotations": annotations},
             "target": {"kind": Kind::NODE.kind, "name": node},
         });
-        self.request(Method::POST, path(Kind::POD, &pod.key()) + "/binding", JSON, encode(&binding)?).await.map(drop)
+        self.request(
+            Method::POST,
+            path(Kind::POD, &pod.key()) + "/binding",
+            JSON,
+            encode(&binding)?,
+        )
+        .await
+        .map(drop)
     }
 
     /// Evicts this very pod. A disruption budget refuses with code 429. Succeeds if the pod is gone already.
@@ -91,13 +133,28 @@ impl Client {
             "metadata": {"name": pod.name},
             "deleteOptions": delete_options(pod),
         });
-        unless_gone(self.request(Method::POST, path(Kind::POD, &pod.key()) + "/eviction", JSON, encode(&eviction)?).await)
+        unless_gone(
+            self.request(
+                Method::POST,
+                path(Kind::POD, &pod.key()) + "/eviction",
+                JSON,
+                encode(&eviction)?,
+            )
+            .await,
+        )
     }
 
     /// Records an Event about an object. A failure is only logged.
     ///
     /// The Event is named after its content, so saying the same thing again, even after a restart, adds nothing.
-    pub async fn event(&self, kind: Kind, about: &Meta, severity: Severity, reason: &str, message: &str) {
+    pub async fn event(
+        &self,
+        kind: Kind,
+        about: &Meta,
+        severity: Severity,
+        reason: &str,
+        message: &str,
+    ) {
         let mut content = DefaultHasher::new();
         (&about.uid, reason, message).hash(&mut content);
         let stem = about.name[..about.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
@@ -123,7 +180,9 @@ impl Client {
         match self.create(Kind::EVENT, namespace, &event).await {
             Err(Error::NotLeader) | Ok(_) => {}
             Err(error) if error.is_conflict() => {}
-            Err(error) => tracing::warn!(reason, "no Event for {} {}: {error}", kind.kind, about.key()),
+            Err(error) => {
+                tracing::warn!(reason, "no Event for {} {}: {error}", kind.kind, about.key())
+            }
         }
     }
 }
@@ -141,6 +200,9 @@ fn unless_gone(reply: Result<Bytes>) -> Result<()> {
 }
 
 fn encode(body: &impl Serialize) -> Result<Bytes> {
-    let malformed = |cause: serde_json::Error| Error::Malformed { what: "a request".to_owned(), cause: cause.to_string() };
+    let malformed = |cause: serde_json::Error| Error::Malformed {
+        what: "a request".to_owned(),
+        cause: cause.to_string(),
+    };
     serde_json::to_vec(body).map(Bytes::from).map_err(malformed)
 }

@@ -1,3 +1,82 @@
-//! Runs a Kubernetes cluster of Huawei Ascend NPUs.
+//! The `sirdar` command line: it parses arguments and wires crates together, and knows no rule.
 
-fn main() {}
+mod commands;
+mod logging;
+mod output;
+mod runtime;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  sirdar demo                                  see it all run on a simulated cluster
+  sirdar lab up --dir lab --nodes 910b=4       keep such a cluster up, for kubectl
+  sirdar crds | kubectl apply -f -             prepare a real cluster
+  sirdar get chips                             who holds each chip, and its health
+  sirdar why job/resnet                        why a job waits, or restarted
+  sirdar trace report ./profiles               which rank is slow, and why";
+
+/// Runs a Kubernetes cluster of Huawei Ascend NPUs.
+#[derive(Parser)]
+#[command(name = "sirdar", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logging: logging::Args,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a local Kubernetes cluster with simulated Ascend nodes
+    Lab(commands::lab::Args),
+    /// Print every CustomResourceDefinition, for `kubectl apply -f -`
+    Crds(commands::crds::Args),
+    /// Run the control plane: scheduler, jobs, tracker, recovery and serving
+    Control(commands::control::Args),
+    /// Run the node agent: device plugin, health, reset and metrics
+    Agent(commands::agent::Args),
+    /// Isolate, release or reset a chip
+    Chip(commands::chip::Args),
+    /// Schedule the jobs in a file onto its nodes, with no cluster
+    Replay(commands::replay::Args),
+    /// Load, align and explain multi-rank profiler traces
+    Trace(commands::trace::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    cli.logging.start();
+    let outcome = match cli.command {
+        Command::Lab(args) => commands::lab::run(args),
+        Command::Crds(args) => commands::crds::run(args),
+        Command::Control(args) => commands::control::run(args),
+        Command::Agent(args) => commands::agent::run(args),
+        Command::Chip(args) => commands::chip::run(args),
+        Command::Replay(args) => commands::replay::run(args),
+        Command::Trace(args) => commands::trace::run(args),
+        Command::Completions { shell } => completions(shell),
+    };
+    match outcome {
+        Err(error) if !output::is_closed_pipe(&error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(
+        shell,
+        &mut <Cli as clap::CommandFactory>::command(),
+        "sirdar",
+        &mut script,
+    );
+    output::print(String::from_utf8(script)?)
+}

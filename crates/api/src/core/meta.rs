@@ -49,7 +49,11 @@ impl Key {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.namespace.is_empty() { f.write_str(&self.name) } else { write!(f, "{}/{}", self.namespace, self.name) }
+        if self.namespace.is_empty() {
+            f.write_str(&self.name)
+        } else {
+            write!(f, "{}/{}", self.namespace, self.name)
+        }
     }
 }
 
@@ -146,7 +150,8 @@ pub struct Owner {
 impl Owner {
     /// Whether the owner is of this kind, in any version.
     pub fn is(&self, kind: Kind) -> bool {
-        self.kind == kind.kind && self.api_version.rsplit_once('/').map_or("", |(group, _)| group) == kind.group
+        self.kind == kind.kind
+            && self.api_version.rsplit_once('/').map_or("", |(group, _)| group) == kind.group
     }
 }
 

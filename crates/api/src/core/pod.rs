@@ -216,7 +216,9 @@ impl PodSpec {
     /// The literal value of one of [`EnvVar::KEPT`], from the first container that has it.
     pub fn env(&self, name: &str) -> Option<&str> {
         // Within a container, the last of several values counts.
-        self.containers.iter().find_map(|container| container.env.iter().rfind(|var| var.name == name)?.value.as_deref())
+        self.containers.iter().find_map(|container| {
+            container.env.iter().rfind(|var| var.name == name)?.value.as_deref()
+        })
     }
 
     /// What the pod takes from its node, as the kubelet counts it: init containers, sidecars and overhead included.
@@ -287,9 +289,16 @@ mod tests {
             (json!({"initContainers": [cpu(5)], "containers": [cpu(2)]}), 5),
             (json!({"initContainers": [sidecar(1), cpu(5)], "containers": [cpu(2)]}), 6),
             (json!({"initContainers": [cpu(5), sidecar(4)], "containers": [cpu(2)]}), 6),
-            (json!({"containers": [cpu(2)], "resources": {"requests": {"cpu": 4}}, "overhead": {"cpu": 1}}), 5),
+            (
+                json!({"containers": [cpu(2)], "resources": {"requests": {"cpu": 4}}, "overhead": {"cpu": 1}}),
+                5,
+            ),
         ] {
-            assert_eq!(PodSpec::deserialize(&spec).unwrap().requests().amount("cpu"), cores * 1000, "{spec}");
+            assert_eq!(
+                PodSpec::deserialize(&spec).unwrap().requests().amount("cpu"),
+                cores * 1000,
+                "{spec}"
+            );
         }
     }
 }

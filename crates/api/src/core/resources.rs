@@ -58,7 +58,8 @@ impl Resources {
 
     /// Reads a quantity of the named resource.
     pub fn parse_amount(name: &str, quantity: &str) -> Result<i64, BadQuantity> {
-        scaled(quantity.trim(), if name == Self::CPU { 3 } else { 0 }).ok_or_else(|| BadQuantity(quantity.to_owned()))
+        scaled(quantity.trim(), if name == Self::CPU { 3 } else { 0 })
+            .ok_or_else(|| BadQuantity(quantity.to_owned()))
     }
 
     fn position(&self, name: &str) -> Result<usize, usize> {
@@ -69,18 +70,21 @@ impl Resources {
 /// A quantity times `10^scale`: exact, rounded up, and capped at the range of `i64`.
 fn scaled(quantity: &str, scale: i32) -> Option<i64> {
     let unsigned = quantity.strip_prefix(['+', '-']).unwrap_or(quantity);
-    let (number, suffix) = unsigned.split_at(unsigned.find(|c: char| !matches!(c, '0'..='9' | '.')).unwrap_or(unsigned.len()));
+    let (number, suffix) = unsigned
+        .split_at(unsigned.find(|c: char| !matches!(c, '0'..='9' | '.')).unwrap_or(unsigned.len()));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = [whole, fraction].concat().parse().ok()?;
     let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].iter().position(|unit| *unit == suffix);
-    let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].iter().position(|unit| *unit == suffix);
+    let decimal =
+        ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].iter().position(|unit| *unit == suffix);
     let (twos, tens) = match (binary, decimal) {
         (Some(unit), _) => (10 * (unit + 1), 0),
         (_, Some(unit)) => (0, 3 * unit as i32 - 9),
         _ => (0, i32::from(suffix.strip_prefix(['e', 'E'])?.parse::<i16>().ok()?)),
     };
     let tens = tens + scale - fraction.len() as i32;
-    let (digits, power) = (digits.saturating_mul(1 << twos), 10u128.saturating_pow(tens.unsigned_abs()));
+    let (digits, power) =
+        (digits.saturating_mul(1 << twos), 10u128.saturating_pow(tens.unsigned_abs()));
     let size = if tens < 0 { digits.div_ceil(power) } else { digits.saturating_mul(power) };
     let size = i64::try_from(size).unwrap_or(i64::MAX);
     Some(if quantity.starts_with('-') { -size } else { size })
@@ -106,14 +110,16 @@ impl<'de> Deserialize<'de> for Resources {
             Number(serde_json::Number),
         }
 
-        let quantities = Option::<BTreeMap<Box<str>, Quantity>>::deserialize(input)?.unwrap_or_default();
+        let quantities =
+            Option::<BTreeMap<Box<str>, Quantity>>::deserialize(input)?.unwrap_or_default();
         let mut amounts = Vec::with_capacity(quantities.len());
         for (name, quantity) in quantities {
             let text = match quantity {
                 Quantity::Text(text) => text,
                 Quantity::Number(number) => number.to_string().into(),
             };
-            let amount = Self::parse_amount(&name, &text).map_err(|bad| D::Error::custom(format!("{name}: {bad}")))?;
+            let amount = Self::parse_amount(&name, &text)
+                .map_err(|bad| D::Error::custom(format!("{name}: {bad}")))?;
             amounts.push((name, amount));
         }
         Ok(Self(amounts))
@@ -157,7 +163,8 @@ mod tests {
 
     #[test]
     fn bare_numbers_are_quantities_and_lists_survive_a_round_trip() {
-        let resources: Resources = serde_json::from_str(r#"{"cpu":0.25,"huawei.com/Ascend910":8}"#).unwrap();
+        let resources: Resources =
+            serde_json::from_str(r#"{"cpu":0.25,"huawei.com/Ascend910":8}"#).unwrap();
         let json = serde_json::to_string(&resources).unwrap();
         assert_eq!(json, r#"{"cpu":"250m","huawei.com/Ascend910":"8"}"#);
         assert_eq!(serde_json::from_str::<Resources>(&json).unwrap(), resources);

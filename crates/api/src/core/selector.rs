@@ -30,7 +30,10 @@ impl Selector {
 
     pub fn matches(&self, labels: &Strings) -> bool {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(|requirement| requirement.is_met_by(labels.get(&requirement.key)))
+            && self
+                .match_expressions
+                .iter()
+                .all(|requirement| requirement.is_met_by(labels.get(&requirement.key)))
     }
 }
 

@@ -39,12 +39,20 @@ impl Strings {
         self.iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 
-    pub(super) fn deserialize_without<'de, D: Deserializer<'de>>(input: D, unwanted: &str) -> Result<Self, D::Error> {
+    pub(super) fn deserialize_without<'de, D: Deserializer<'de>>(
+        input: D,
+        unwanted: &str,
+    ) -> Result<Self, D::Error> {
         #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
         struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
         let entries = Option::<BTreeMap<Text, Text>>::deserialize(input)?.unwrap_or_default();
-        Ok(Self::pack(entries.iter().map(|(key, value)| (&*key.0, &*value.0)).filter(|(key, _)| *key != unwanted)))
+        Ok(Self::pack(
+            entries
+                .iter()
+                .map(|(key, value)| (&*key.0, &*value.0))
+                .filter(|(key, _)| *key != unwanted),
+        ))
     }
 
     fn entry(&self, &[key, value, end]: &[u32; 3]) -> (&str, &str) {
@@ -52,7 +60,8 @@ impl Strings {
     }
 
     fn pack<'a>(sorted: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> Self {
-        let mut text = String::with_capacity(sorted.clone().map(|(key, value)| key.len() + value.len()).sum());
+        let mut text =
+            String::with_capacity(sorted.clone().map(|(key, value)| key.len() + value.len()).sum());
         let mut append = |part: &str| {
             let start = text.len() as u32;
             text.push_str(part);
@@ -67,7 +76,8 @@ impl Strings {
 impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Strings {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
         let entries: Vec<_> = entries.into_iter().collect();
-        let sorted: BTreeMap<_, _> = entries.iter().map(|(key, value)| (key.as_ref(), value.as_ref())).collect();
+        let sorted: BTreeMap<_, _> =
+            entries.iter().map(|(key, value)| (key.as_ref(), value.as_ref())).collect();
         Self::pack(sorted.iter().map(|(key, value)| (*key, *value)))
     }
 }
@@ -97,7 +107,10 @@ mod tests {
     #[test]
     fn entries_are_found_and_written_in_order() {
         let strings: Strings = serde_json::from_str(r#"{"b":"{\"é\":1}","a":"","c":"3"}"#).unwrap();
-        assert_eq!(["a", "b", "c", "d"].map(|key| strings.get(key)), [Some(""), Some(r#"{"é":1}"#), Some("3"), None]);
+        assert_eq!(
+            ["a", "b", "c", "d"].map(|key| strings.get(key)),
+            [Some(""), Some(r#"{"é":1}"#), Some("3"), None]
+        );
         assert_eq!(serde_json::to_string(&strings).unwrap(), r#"{"a":"","b":"{\"é\":1}","c":"3"}"#);
         assert_eq!(strings, strings.to_map().into_iter().rev().collect());
         assert!(serde_json::from_str::<Strings>("null").unwrap().is_empty());

@@ -1,0 +1,67 @@
+//! The parts of the control plane, each of which can run without the others.
+
+use std::{collections::BTreeSet, str::FromStr};
+
+use futures::FutureExt;
+use prometheus_client::registry::Registry;
+use sirdar_cluster::{Cluster, Part};
+
+use crate::Options;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PartName {
+    Scheduler,
+    Jobs,
+    Tracker,
+    Recovery,
+    Serving,
+}
+
+impl PartName {
+    pub const ALL: [Self; 5] =
+        [Self::Scheduler, Self::Jobs, Self::Tracker, Self::Recovery, Self::Serving];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Scheduler => "scheduler",
+            Self::Jobs => "jobs",
+            Self::Tracker => "tracker",
+            Self::Recovery => "recovery",
+            Self::Serving => "serving",
+        }
+    }
+
+    #[allow(unused_variables)]
+    pub(crate) async fn start(
+        self,
+        cluster: &Cluster,
+        options: &Options,
+        metrics: &mut Registry,
+    ) -> anyhow::Result<Part> {
+        match self {
+            // scheduler
+            Self::Scheduler => Ok(std::future::pending().boxed()),
+            // jobs
+            Self::Jobs => Ok(std::future::pending().boxed()),
+            // tracker
+            Self::Tracker => Ok(std::future::pending().boxed()),
+            // recovery
+            Self::Recovery => Ok(std::future::pending().boxed()),
+            // serving
+            Self::Serving => Ok(std::future::pending().boxed()),
+        }
+    }
+}
+
+impl FromStr for PartName {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|part| part.name() == name);
+        found.ok_or_else(|| format!("the parts are {}", list(&Self::ALL.into())))
+    }
+}
+
+pub(crate) fn list(parts: &BTreeSet<PartName>) -> String {
+    parts.iter().map(|part| part.name()).collect::<Vec<_>>().join(", ")
+}

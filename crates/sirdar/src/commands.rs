@@ -1,0 +1,9 @@
+//! One module for each command, with its `Args` and its `run`.
+
+pub mod agent;
+pub mod chip;
+pub mod control;
+pub mod crds;
+pub mod lab;
+pub mod replay;
+pub mod trace;

@@ -1,0 +1,53 @@
+//! `sirdar control`.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use sirdar_control::{Options, PartName};
+
+use crate::runtime::{self, ClusterArgs};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  sirdar control                                   everything
+  sirdar control --only scheduler                  beside MindCluster's other services
+  sirdar control --leader-elect --http 0.0.0.0:11253 --grpc 0.0.0.0:8899     as the chart runs it")]
+pub struct Args {
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    /// Run only these of scheduler, jobs, tracker, recovery and serving
+    #[arg(long, value_delimiter = ',', value_name = "PARTS")]
+    only: Vec<PartName>,
+    /// Where the tracker serves gRPC
+    #[arg(long, value_name = "ADDR", default_value_t = Options::default().grpc)]
+    grpc: SocketAddr,
+    /// Where to serve /healthz, /readyz and /metrics [default: nowhere]
+    #[arg(long, value_name = "ADDR")]
+    http: Option<SocketAddr>,
+    /// The folder for rank-table files, which jobs mount as the volume `ranktable`
+    #[arg(long, value_name = "DIR", default_value_os_t = Options::default().rank_table_dir)]
+    rank_table_dir: PathBuf,
+    /// Work only while holding a Lease, so that other replicas can stand by
+    #[arg(long)]
+    leader_elect: bool,
+    /// How long a standby waits for a leader that went silent
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = humantime::parse_duration)]
+    lease_duration: Duration,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let mut options = Options {
+        grpc: args.grpc,
+        http: args.http,
+        rank_table_dir: args.rank_table_dir,
+        lease: args.leader_elect.then_some(args.lease_duration),
+        ..Options::default()
+    };
+    if !args.only.is_empty() {
+        options.parts = args.only.into_iter().collect();
+    }
+    runtime::block_on(async {
+        let stop = runtime::stop_signal()?;
+        sirdar_control::run(args.cluster.connect().await?, options, stop).await
+    })
+}
