@@ -1,1 +1,7 @@
 //! The node agent: device plugin, health, reset, slices and metrics.
+//!
+//! This crate must not know whether its chips are real.
+
+mod config;
+
+pub use config::{Config, Handover, HotReset, Mode, Timings};
