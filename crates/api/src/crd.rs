@@ -7,7 +7,7 @@ use crate::core::Kind;
 /// Every CRD that Sirdar serves.
 pub fn all() -> Vec<Value> {
     let sources: &[fn() -> Vec<Value>] = &[
-        // group
+        crate::group::crds,
         // -
         // ascend_job, volcano_job
         // -
