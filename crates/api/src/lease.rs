@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 
 use crate::core::{Key, Kind, Meta, Timestamp};
 
+/// On the pod of the leading replica, as `"true"`, so that the gRPC Service can select it.
+pub const LEADER_LABEL: &str = "sirdar/leader";
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Lease {

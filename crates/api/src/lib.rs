@@ -8,6 +8,7 @@ pub mod chip_state;
 pub mod core;
 pub mod crd;
 pub mod group;
+pub mod incumbent;
 pub mod job_summary;
 pub mod kubelet;
 pub mod lease;

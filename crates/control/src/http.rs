@@ -1,9 +1,6 @@
 //! Health and metrics over HTTP.
 
-use std::{
-    net::SocketAddr,
-    sync::{Arc, OnceLock},
-};
+use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
 use axum::{
@@ -14,33 +11,26 @@ use axum::{
     routing::get,
 };
 use futures::FutureExt;
-use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
 use sirdar_cluster::Part;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// The metrics, which exist once every part has listed its objects.
 #[derive(Clone, Default)]
-pub struct Status(Arc<OnceLock<Registry>>);
+pub struct Status(Arc<Mutex<Option<Arc<Registry>>>>);
 
 impl Status {
-    /// Registers the gauge that says whether this replica leads.
-    pub fn register(&self, metrics: &mut Registry) -> Gauge {
-        let leading = Gauge::default();
-        metrics.register(
-            "sirdar_leader",
-            "1 while this replica does the work, 0 while it stands by",
-            leading.clone(),
-        );
-        leading
+    pub fn publish(&self, metrics: Registry) {
+        *self.0.lock() = Some(Arc::new(metrics));
     }
 
-    pub fn set_ready(&self, metrics: Registry) {
-        self.0.get_or_init(|| metrics);
-    }
-
-    fn ready(&self) -> Result<&Registry, (StatusCode, &'static str)> {
-        self.0.get().ok_or((StatusCode::SERVICE_UNAVAILABLE, "still listing the cluster\n"))
+    fn ready(&self) -> Result<Arc<Registry>, (StatusCode, &'static str)> {
+        self.0
+            .lock()
+            .clone()
+            .ok_or((StatusCode::SERVICE_UNAVAILABLE, "still listing the cluster\n"))
     }
 }
 
@@ -63,7 +53,7 @@ async fn metrics(
     State(status): State<Status>,
 ) -> Result<impl IntoResponse, (StatusCode, &'static str)> {
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, status.ready()?)
+    prometheus_client::encoding::text::encode(&mut text, &*status.ready()?)
         .map_err(|_| (StatusCode::INTERNAL_SERVER_ERROR, "a metric cannot be encoded\n"))?;
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text))
 }

@@ -5,17 +5,20 @@
 
 mod election;
 mod http;
+mod incumbents;
+mod leader_label;
 mod parts;
+mod supervisor;
 
 use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf, time::Duration};
 
 use futures::FutureExt;
 pub use parts::PartName;
-use prometheus_client::registry::Registry;
+use sirdar_api::{core::Key, incumbent};
 use sirdar_cluster::Cluster;
 use tokio::task::JoinSet;
 
-use crate::election::Election;
+use crate::{election::Election, supervisor::Prepared};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -26,6 +29,10 @@ pub struct Options {
     pub rank_table_dir: PathBuf,
     /// The duration of the leader's lease. Without one, this process is taken to be the only one.
     pub lease: Option<Duration>,
+    /// The pod that this process runs in, which is labelled while it leads.
+    pub pod_name: Option<String>,
+    /// Where to look for the services that the parts replace.
+    pub incumbent_namespaces: Vec<String>,
 }
 
 impl Default for Options {
@@ -36,6 +43,8 @@ impl Default for Options {
             http: None,
             rank_table_dir: "/user/mindx-dl/ranktable".into(),
             lease: None,
+            pod_name: None,
+            incumbent_namespaces: incumbent::NAMESPACES.map(String::from).into(),
         }
     }
 }
@@ -69,24 +78,34 @@ async fn work(
     if let Some(address) = options.http {
         tasks.spawn(http::serve(address, status.clone()).await?);
     }
-    // A standby lists and watches too, so that it can take over at once.
-    let mut metrics = Registry::default();
-    let leading = status.register(&mut metrics);
-    let mut parts = Vec::new();
-    for part in &options.parts {
-        parts.push(part.start(cluster, options, &mut metrics).await?);
+    let own_pod = options.pod_name.as_ref().map(|name| Key::new(cluster.default_namespace(), name));
+    if let Some(pod) = &own_pod {
+        leader_label::clear(cluster, pod).await?;
     }
-    status.set_ready(metrics);
+    // A standby lists and watches too, so that it can take over at once.
+    let mut prepared = Prepared::new(cluster, options, &status).await?;
     if let Some(election) = election {
         tasks.spawn(election.win().await?);
     }
-    leading.set(1);
-    for part in parts {
-        tasks.spawn(part);
+    if let Some(pod) = own_pod {
+        tasks.spawn(leader_label::take((**cluster).clone(), pod).map(Ok).boxed());
     }
-    tracing::info!("running {} on {}", parts::list(&options.parts), cluster.server());
+    tracing::info!("running on {}", cluster.server());
+    let parts = async {
+        loop {
+            prepared.work().await?;
+            prepared = Prepared::new(cluster, options, &status).await?;
+        }
+    };
+    tokio::select! {
+        failed = parts => failed,
+        failed = first_failure(tasks) => failed,
+    }
+}
+
+async fn first_failure(tasks: &mut JoinSet<anyhow::Result<()>>) -> anyhow::Result<()> {
     while let Some(ended) = tasks.join_next().await {
         ended??;
     }
-    Ok(())
+    std::future::pending().await
 }

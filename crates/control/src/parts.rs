@@ -1,6 +1,6 @@
 //! The parts of the control plane, each of which can run without the others.
 
-use std::{collections::BTreeSet, str::FromStr};
+use std::{fmt, str::FromStr};
 
 use futures::FutureExt;
 use prometheus_client::registry::Registry;
@@ -58,10 +58,12 @@ impl FromStr for PartName {
 
     fn from_str(name: &str) -> Result<Self, String> {
         let found = Self::ALL.into_iter().find(|part| part.name() == name);
-        found.ok_or_else(|| format!("the parts are {}", list(&Self::ALL.into())))
+        found.ok_or_else(|| format!("the parts are {}", Self::ALL.map(Self::name).join(", ")))
     }
 }
 
-pub(crate) fn list(parts: &BTreeSet<PartName>) -> String {
-    parts.iter().map(|part| part.name()).collect::<Vec<_>>().join(", ")
+impl fmt::Display for PartName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
 }

@@ -33,6 +33,12 @@ pub struct Args {
     /// How long a standby waits for a leader that went silent
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = humantime::parse_duration)]
     lease_duration: Duration,
+    /// The pod that this runs in, to be labelled sirdar/leader=true while it leads
+    #[arg(long, value_name = "NAME")]
+    pod_name: Option<String>,
+    /// Where to look for Volcano and MindCluster; a part is passive while its counterpart runs there
+    #[arg(long, value_delimiter = ',', value_name = "NAMES", default_values_t = Options::default().incumbent_namespaces)]
+    incumbent_namespaces: Vec<String>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -41,6 +47,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         http: args.http,
         rank_table_dir: args.rank_table_dir,
         lease: args.leader_elect.then_some(args.lease_duration),
+        pod_name: args.pod_name,
+        incumbent_namespaces: args.incumbent_namespaces,
         ..Options::default()
     };
     if !args.only.is_empty() {
