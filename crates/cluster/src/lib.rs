@@ -6,6 +6,7 @@ mod cache;
 mod client;
 mod error;
 mod fence;
+pub mod health;
 mod queue;
 mod scope;
 mod store;
@@ -34,6 +35,7 @@ pub type Part = futures::future::BoxFuture<'static, anyhow::Result<()>>;
 pub struct Cluster {
     client: Client,
     watches: Arc<Mutex<HashMap<WatchId, Arc<OnceCell<Watch>>>>>,
+    health: Arc<OnceCell<health::Health>>,
 }
 
 type WatchId = (std::any::TypeId, Scope);
@@ -48,7 +50,7 @@ impl Cluster {
 
     /// A cluster with no watches yet.
     pub fn new(client: Client) -> Self {
-        Self { client, watches: Arc::default() }
+        Self { client, watches: Arc::default(), health: Arc::default() }
     }
 
     /// All objects of a kind, listed before this returns and kept current from then on.
