@@ -9,7 +9,8 @@ pub fn all() -> Vec<Value> {
     let sources: &[fn() -> Vec<Value>] = &[
         crate::group::crds,
         // -
-        // ascend_job, volcano_job
+        crate::ascend_job::crds,
+        crate::volcano_job::crds,
         // -
         // serving
     ];
