@@ -12,7 +12,7 @@ pub fn all() -> Vec<Value> {
         crate::ascend_job::crds,
         crate::volcano_job::crds,
         // -
-        // serving
+        crate::serving::crds,
     ];
     sources.iter().flat_map(|crds| crds()).collect()
 }
