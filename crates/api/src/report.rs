@@ -45,7 +45,8 @@ pub(crate) fn go_json(value: &impl Serialize) -> String {
     let json =
         serde_json::to_string(value).expect("wire types have only text and numbers as map keys");
     let special = |c: char| matches!(c, '<' | '>' | '&' | '\u{2028}' | '\u{2029}');
-    if !json.contains(special) {
+    // Without an early exit this scan is vectorised. 0xe2 begins the two separators.
+    if !json.bytes().fold(false, |found, byte| found | matches!(byte, b'<' | b'>' | b'&' | 0xe2)) {
         return json;
     }
     json.chars()
