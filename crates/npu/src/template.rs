@@ -44,6 +44,16 @@ pub enum Dvpp {
     All,
 }
 
+/// Which of the templates with the same cores is wanted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum CpuLevel {
+    /// The one with the fewest AI CPUs.
+    #[default]
+    Low,
+    /// The one with the most AI CPUs that fits.
+    High,
+}
+
 impl ChipModel {
     /// The built-in model of a chip. `cores` is the driver's count, where known: it tells the two
     /// kinds of A3 die apart, whose names do not.
@@ -76,6 +86,35 @@ impl ChipModel {
     /// The template whose static resource ends in `suffix`.
     pub fn static_template(&self, suffix: &str) -> Option<&Template> {
         self.templates.iter().find(|template| template.static_type == suffix)
+    }
+
+    /// The cores of the smallest template that has `percent` of the chip's; `None` if only the
+    /// whole chip has.
+    pub fn cores_for_percent(&self, percent: u32) -> Option<u16> {
+        let enough =
+            |cores: &u16| u64::from(*cores) * 100 >= u64::from(self.cores) * u64::from(percent);
+        self.templates
+            .iter()
+            .map(|template| template.cores)
+            .filter(enough)
+            .min()
+            .filter(|&cores| cores < self.cores)
+    }
+
+    /// The positions in `templates` of those that serve a request for exactly `cores`: the best
+    /// first, then what [`CpuLevel::High`] falls back to. Without a wish for `dvpp`, templates that
+    /// share the media hardware are used if there are any.
+    pub fn candidates(&self, cores: u16, level: CpuLevel, dvpp: Option<Dvpp>) -> Vec<usize> {
+        let sized =
+            self.templates.iter().enumerate().filter(|(_, template)| template.cores == cores);
+        let dvpp = dvpp.or_else(|| sized.clone().map(|(_, template)| template.dvpp).min());
+        let mut found: Vec<_> = sized.filter(|(_, template)| Some(template.dvpp) == dvpp).collect();
+        let sign = if level == CpuLevel::High { -1 } else { 1 };
+        found.sort_by_key(|(_, template)| (sign * i32::from(template.cpus), &template.name));
+        if level == CpuLevel::Low {
+            found.truncate(1);
+        }
+        found.into_iter().map(|(position, _)| position).collect()
     }
 
     /// Whether one chip can hold all of these slices at once.
@@ -213,6 +252,27 @@ static MODELS: [ChipModel; 10] = [
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_percent_takes_the_smallest_template_with_enough_cores() {
+        for (chip, percent, level, want) in [
+            ("310P3", 12, CpuLevel::High, "vir01"),
+            ("310P3", 13, CpuLevel::High, "vir02 vir02_1c"),
+            ("310P3", 25, CpuLevel::Low, "vir02_1c"),
+            ("310P3", 26, CpuLevel::High, "vir04 vir04_3c"),
+            ("310P3", 50, CpuLevel::Low, "vir04_3c"),
+            ("310P3", 51, CpuLevel::Low, ""),
+            ("910B4", 25, CpuLevel::High, "vir05_1c_8g"),
+            ("910B4", 50, CpuLevel::High, "vir10_3c_16g"),
+        ] {
+            let model = ChipModel::named(chip).unwrap();
+            let found =
+                model.cores_for_percent(percent).map(|cores| model.candidates(cores, level, None));
+            let names: Vec<_> =
+                found.unwrap_or_default().iter().map(|&at| &*model.templates[at].name).collect();
+            assert_eq!(names.join(" "), want, "{percent}% of {chip}");
+        }
+    }
 
     #[test]
     fn slices_combine_within_cores_cpus_and_media_hardware() {
