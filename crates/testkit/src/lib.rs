@@ -20,6 +20,7 @@ mod objects;
 mod rig;
 mod scratch;
 mod shared;
+mod stub_driver;
 mod wait;
 
 pub use commands::Output;
@@ -31,6 +32,7 @@ pub use shared::{shared, skip};
 pub use sirdar_api::core::Kind;
 pub use sirdar_cluster::Scope;
 pub use sirdar_lab::{ControlPlaneOptions, Port, Program};
+pub use stub_driver::StubDriver;
 pub use wait::eventually;
 
 /// `expect`, with the whole chain of causes on one line.

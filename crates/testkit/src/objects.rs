@@ -69,6 +69,14 @@ impl Rig {
         self.patch(Kind::POD, name, json!({"metadata": {"annotations": annotations}})).await;
     }
 
+    /// What the agent gave a running pod of the lab: by container and then resource, the kubelet's
+    /// `ids`, `env`, and `devices` and `mounts` as maps from container path to host path.
+    pub fn handed_over(&self, pod: &Value) -> Value {
+        let (node, uid) = (text(&pod["spec"]["nodeName"]), text(&pod["metadata"]["uid"]));
+        let record = std::fs::read(self.dir().join(format!("nodes/{node}/pods/{uid}.json")));
+        parse(&record.or_fail("reading what a pod was given"))["containers"].take()
+    }
+
     /// Creates or updates every object of a YAML text, and their namespaces. Returns the objects.
     pub async fn apply(&self, yaml: &str) -> Vec<Value> {
         let mut applied = Vec::new();
