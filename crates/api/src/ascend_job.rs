@@ -42,6 +42,23 @@ pub mod pod_label {
     pub const GENERATION: &str = "version";
 }
 
+/// How a job's rank table reaches its containers.
+pub mod delivery {
+    /// With the job's name: the ConfigMap, which the user creates.
+    pub const CONFIG_MAP_PREFIX: &str = "rings-config-";
+    /// A pod template with a volume of this name gets the table as a file.
+    pub const VOLUME: &str = "ranktable";
+    /// The key, and the file, that rises with each new table.
+    pub const VERSION: &str = "version";
+    /// Pod annotation: changing it makes the kubelet refresh the pod's volumes at once.
+    pub const MOUNTED_VERSION: &str = "sirdar/rank-table-version";
+    /// Pod label: the Deployment or StatefulSet whose table lists the pod.
+    pub const WORKLOAD_NAME: &str = "deploy-name";
+}
+
+/// The namespace and name of the Service through which training agents reach the tracker.
+pub const TRACKER_SERVICE: (&str, &str) = (crate::report::SYSTEM_NAMESPACE, "clusterd-grpc-svc");
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct AscendJob {

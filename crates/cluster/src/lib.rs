@@ -8,6 +8,7 @@ mod error;
 mod fence;
 pub mod health;
 mod queue;
+mod records;
 mod scope;
 mod store;
 mod watch;

@@ -41,8 +41,11 @@ impl PartName {
         match self {
             // scheduler
             Self::Scheduler => Ok(std::future::pending().boxed()),
-            // jobs
-            Self::Jobs => Ok(std::future::pending().boxed()),
+            Self::Jobs => {
+                let options =
+                    sirdar_jobs::Options { rank_table_dir: options.rank_table_dir.clone() };
+                sirdar_jobs::start(cluster, options, metrics).await
+            }
             // tracker
             Self::Tracker => Ok(std::future::pending().boxed()),
             // recovery

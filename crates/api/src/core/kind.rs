@@ -60,6 +60,8 @@ impl Kind {
     pub const LEASE: Self = Self::namespaced("coordination.k8s.io", "v1", "Lease", "leases");
     pub const DISRUPTION_BUDGET: Self =
         Self::namespaced("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
+    pub const NETWORK_POLICY: Self =
+        Self::namespaced("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies");
     pub const PRIORITY_CLASS: Self =
         Self::cluster_wide("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses");
 

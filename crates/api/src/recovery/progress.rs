@@ -41,6 +41,13 @@ impl Slots {
         }
     }
 
+    pub fn remove(&mut self, role: &str, index: u16) {
+        if self.0.get_mut(role).is_some_and(|indexes| indexes.remove(&index) && indexes.is_empty())
+        {
+            self.0.remove(role);
+        }
+    }
+
     pub fn retain(&mut self, keep: impl Fn(&str, u16) -> bool) {
         self.0.retain(|role, indexes| {
             indexes.retain(|&index| keep(role, index));
