@@ -4,6 +4,7 @@ pub mod agent;
 pub mod chip;
 pub mod control;
 pub mod crds;
+pub mod get;
 pub mod lab;
 pub mod replay;
 pub mod trace;

@@ -4,6 +4,7 @@ mod commands;
 mod logging;
 mod output;
 mod runtime;
+mod tables;
 
 use std::process::ExitCode;
 
@@ -38,6 +39,8 @@ enum Command {
     Control(commands::control::Args),
     /// Run the node agent: device plugin, health, reset and metrics
     Agent(commands::agent::Args),
+    /// List nodes, chips, jobs, queues or services
+    Get(commands::get::Args),
     /// Isolate, release or reset a chip
     Chip(commands::chip::Args),
     /// Schedule the jobs in a file onto its nodes, with no cluster
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
         Command::Crds(args) => commands::crds::run(args),
         Command::Control(args) => commands::control::run(args),
         Command::Agent(args) => commands::agent::run(args),
+        Command::Get(args) => commands::get::run(args),
         Command::Chip(args) => commands::chip::run(args),
         Command::Replay(args) => commands::replay::run(args),
         Command::Trace(args) => commands::trace::run(args),
