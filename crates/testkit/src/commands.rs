@@ -77,7 +77,16 @@ impl Rig {
 
     /// Starts `sirdar control` with these further arguments. It may not be watching yet on return.
     pub async fn control(&self, args: &[&str]) -> Daemon {
-        self.spawn("control", self.command(self.binary(), &[&["control"], args].concat()))
+        let mut command = self.command(self.binary(), &[&["control"], args].concat());
+        // The defaults are one port and one folder for the whole machine.
+        let lacks = |flag| !args.iter().any(|arg| arg.starts_with(flag));
+        if lacks("--grpc") {
+            command.arg("--grpc=127.0.0.1:0");
+        }
+        if lacks("--rank-table-dir") {
+            command.arg("--rank-table-dir").arg(self.dir().join("ranktable"));
+        }
+        self.spawn("control", command)
     }
 
     /// Starts kube-scheduler. `config` holds members of its KubeSchedulerConfiguration, such as
