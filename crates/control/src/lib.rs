@@ -27,6 +27,7 @@ pub struct Options {
     /// Where to serve health and metrics.
     pub http: Option<SocketAddr>,
     pub rank_table_dir: PathBuf,
+    pub recovery: sirdar_recovery::Options,
     /// The duration of the leader's lease. Without one, this process is taken to be the only one.
     pub lease: Option<Duration>,
     /// The pod that this process runs in, which is labelled while it leads.
@@ -42,6 +43,7 @@ impl Default for Options {
             grpc: ([127, 0, 0, 1], 8899).into(),
             http: None,
             rank_table_dir: "/user/mindx-dl/ranktable".into(),
+            recovery: Default::default(),
             lease: None,
             pod_name: None,
             incumbent_namespaces: incumbent::NAMESPACES.map(String::from).into(),

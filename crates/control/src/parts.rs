@@ -48,8 +48,9 @@ impl PartName {
             }
             // tracker
             Self::Tracker => Ok(std::future::pending().boxed()),
-            // recovery
-            Self::Recovery => Ok(std::future::pending().boxed()),
+            Self::Recovery => {
+                sirdar_recovery::start(cluster, options.recovery.clone(), metrics).await
+            }
             // serving
             Self::Serving => Ok(std::future::pending().boxed()),
         }

@@ -155,11 +155,16 @@ impl Driver {
             self.remembered.lock().remove(&subject);
             return self.workload_turn(&subject).await;
         };
-        let present = self.pods.owned_by(&job.meta().uid).into_iter().map(|pod| {
-            let presence =
-                if self.pods.is_leaving(&pod) { Presence::Leaving } else { Presence::Live };
-            Member { pod, presence }
-        });
+        let present = self
+            .pods
+            .owned_by(&job.meta().uid)
+            .into_iter()
+            .filter(|pod| pod.metadata.namespace == subject.key.namespace)
+            .map(|pod| {
+                let presence =
+                    if self.pods.is_leaving(&pod) { Presence::Leaving } else { Presence::Live };
+                Member { pod, presence }
+            });
         let mut members: Vec<_> = present.collect();
         let remembered = self.remembered.lock().remove(&subject).unwrap_or_default();
         let own =

@@ -27,6 +27,18 @@ pub struct Args {
     /// The folder for rank-table files, which jobs mount as the volume `ranktable`
     #[arg(long, value_name = "DIR", default_value_os_t = Options::default().rank_table_dir)]
     rank_table_dir: PathBuf,
+    /// How long a pod on faulty hardware may take to stop before it is deleted by force
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = humantime::parse_duration)]
+    grace_over_time: Duration,
+    /// How long a replacement may stay unplaced before its block is restarted, and again before its job is
+    #[arg(long, value_name = "DURATION", default_value = "6s", value_parser = humantime::parse_duration)]
+    widen_after: Duration,
+    /// Stop evictions when more than this share of all nodes turns faulty within 5 minutes; 100 never stops them
+    #[arg(long, value_name = "PERCENT", default_value_t = Options::default().recovery.breaker_percent)]
+    breaker_percent: u8,
+    /// But never for fewer nodes than this
+    #[arg(long, value_name = "NODES", default_value_t = Options::default().recovery.breaker_nodes)]
+    breaker_nodes: usize,
     /// Work only while holding a Lease, so that other replicas can stand by
     #[arg(long)]
     leader_elect: bool,
@@ -46,6 +58,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         grpc: args.grpc,
         http: args.http,
         rank_table_dir: args.rank_table_dir,
+        recovery: sirdar_recovery::Options {
+            grace: args.grace_over_time,
+            widen_after: args.widen_after,
+            breaker_percent: args.breaker_percent,
+            breaker_nodes: args.breaker_nodes,
+        },
         lease: args.leader_elect.then_some(args.lease_duration),
         pod_name: args.pod_name,
         incumbent_namespaces: args.incumbent_namespaces,
