@@ -46,6 +46,12 @@ impl Client {
             .await
     }
 
+    /// Runs a creation through validation and admission, and stores nothing.
+    pub async fn dry_run(&self, kind: Kind, namespace: &str, object: &Value) -> Result<()> {
+        let path = path(kind, &Key::new(namespace, "")) + "?dryRun=All";
+        self.request(Method::POST, path, JSON, encode(object)?).await.map(drop)
+    }
+
     /// Fails with a conflict if `object` carries a resource version that is no longer the latest.
     pub async fn replace(
         &self,

@@ -28,6 +28,7 @@ pub struct Options {
     pub http: Option<SocketAddr>,
     pub rank_table_dir: PathBuf,
     pub recovery: sirdar_recovery::Options,
+    pub serving: sirdar_serving::Options,
     /// The duration of the leader's lease. Without one, this process is taken to be the only one.
     pub lease: Option<Duration>,
     /// The pod that this process runs in, which is labelled while it leads.
@@ -44,6 +45,7 @@ impl Default for Options {
             http: None,
             rank_table_dir: "/user/mindx-dl/ranktable".into(),
             recovery: Default::default(),
+            serving: sirdar_serving::Options::default(),
             lease: None,
             pod_name: None,
             incumbent_namespaces: incumbent::NAMESPACES.map(String::from).into(),

@@ -52,7 +52,7 @@ impl PartName {
                 sirdar_recovery::start(cluster, options.recovery.clone(), metrics).await
             }
             // serving
-            Self::Serving => Ok(std::future::pending().boxed()),
+            Self::Serving => sirdar_serving::start(cluster, options.serving.clone(), metrics).await,
         }
     }
 }

@@ -17,6 +17,8 @@ pub mod label {
     pub const GANG: &str = "infer.huawei.com/gang-schedule";
     /// On a role: `"true"` asks for container snapshots.
     pub const SNAPSHOT: &str = "infer.huawei.com/container-snapshot";
+    /// In the selector of a Service that infer-operator made for a role with snapshots.
+    pub const SNAPSHOT_ACTIVE: &str = "infer.huawei.com/active";
 
     /// On a workload: the version that it was built from.
     pub const REVISION: &str = "sirdar/revision";

@@ -39,6 +39,9 @@ pub struct Args {
     /// But never for fewer nodes than this
     #[arg(long, value_name = "NODES", default_value_t = Options::default().recovery.breaker_nodes)]
     breaker_nodes: usize,
+    /// How long a node may be not ready before the pods of inference services on it are deleted by force
+    #[arg(long, value_name = "DURATION", default_value_t = Options::default().serving.node_lost_after.into())]
+    node_lost_after: humantime::Duration,
     /// Work only while holding a Lease, so that other replicas can stand by
     #[arg(long)]
     leader_elect: bool,
@@ -64,6 +67,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             breaker_percent: args.breaker_percent,
             breaker_nodes: args.breaker_nodes,
         },
+        serving: sirdar_serving::Options { node_lost_after: args.node_lost_after.into() },
         lease: args.leader_elect.then_some(args.lease_duration),
         pod_name: args.pod_name,
         incumbent_namespaces: args.incumbent_namespaces,
