@@ -25,11 +25,16 @@ pub struct GroupSpec {
     pub min_per_role: Vec<(Name, u32)>,
     /// The quota that admission sets aside before the pods exist.
     pub min_resources: Resources,
-    /// Its pods are replicas that do not talk to each other, so it is never a distributed job.
+    /// Its pods are replicas of a service that do not talk to each other, so it is no distributed
+    /// job and is never released for being partly bound. This implies `lasting`.
     pub independent: bool,
+    /// Its pods do not end by themselves, so no other gang waits for their room.
+    pub lasting: bool,
     /// It has been whole before: its recorded phase is `Running` or `Unknown`. A gang that is
     /// partly bound and has not started is completed or released; one that has is under repair.
     pub started: bool,
+    /// The node that each rank last had, for ranks that the engine has not seen bound itself.
+    pub previous_nodes: Vec<(u32, Name)>,
     pub policy: JobPolicy,
     /// Why it can never run as written, if so.
     pub invalid: Option<String>,

@@ -92,7 +92,7 @@ pub struct PeerRules {
     pub spread: Vec<Spread>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HostPort {
     /// `None` for every address: empty, or `0.0.0.0`.
     pub ip: Option<Name>,

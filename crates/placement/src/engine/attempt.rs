@@ -1,0 +1,390 @@
+//! One try at one gang: from its admission to its bindings, or to the line in which it sleeps.
+
+use foldhash::HashSet;
+
+use super::Engine;
+use crate::{
+    Amount, Binding, Cause, Decision, Name, Time,
+    amounts::Amounts,
+    fit::Take,
+    fleet::{Claimant, NodeId, Standing},
+    gang::{Admission, GangId, Wait},
+    job::{Domain, Goal, Job, Reading, Refusal},
+    plan::{Placed, Planner, Stuck},
+    queues::Shortfall,
+    waitlist::{Likeness, LineKey, Watch},
+};
+
+/// Why a gang was not placed, and what to wake it for beyond changes to itself or the queues.
+pub(super) struct Blocked {
+    /// `None` if it only pauses.
+    pub wait: Option<Wait>,
+    pub line: Option<Box<(LineKey, Watch)>>,
+}
+
+/// Why one goal was not placed.
+pub(super) enum Failure {
+    Quota(Amounts, Shortfall),
+    Nodes(Box<Stuck>),
+}
+
+impl From<Wait> for Blocked {
+    fn from(wait: Wait) -> Self {
+        Self { wait: Some(wait), line: None }
+    }
+}
+
+impl Blocked {
+    pub fn in_line(wait: Wait, key: LineKey, watch: Watch) -> Self {
+        Self { wait: Some(wait), line: Some(Box::new((key, watch))) }
+    }
+}
+
+impl From<Refusal> for Blocked {
+    fn from(Refusal { wait, shape }: Refusal) -> Self {
+        match shape {
+            Some(shape) => Self::in_line(
+                wait,
+                LineKey::Impossible(shape.clone()),
+                Watch { shapes: vec![shape], ..Watch::default() },
+            ),
+            None => wait.into(),
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn attempt(&mut self, id: GangId, now: Time, decisions: &mut Vec<Decision>) {
+        self.attempts += 1;
+        self.reporter.touch(id);
+        let Err(Blocked { wait, line }) = self.advance(id, now, decisions) else {
+            self.gangs[id].wait = None;
+            self.news.gangs.insert(id);
+            return;
+        };
+        if let Some(cause) = wait.as_ref().filter(|wait| !wait.is_queued()).map(Wait::cause) {
+            self.stop_keeping(id);
+            if matches!(cause, Cause::Invalid | Cause::NoGroup | Cause::Queue) {
+                self.set_admission(id, Admission::Waiting);
+                self.set_wanted(id, Amounts::default());
+            }
+        }
+        if line.as_ref().is_some_and(|line| line.1.victims) {
+            self.victim_search.get_or_insert((self.version, now));
+        }
+        let queued = wait.as_ref().is_some_and(Wait::is_queued);
+        let is_first = self.waitlist.park(id, line.map(|line| *line), queued);
+        let gang = &self.gangs[id];
+        let alarms = [
+            Some(gang.paused_until),
+            gang.torn_since.map(|since| since + self.settings.completion_timeout),
+            self.expiry(id),
+            if let Admission::Lapsed { until } = gang.admission { Some(until) } else { None },
+            (queued && is_first).then(|| self.next_reserving(id)),
+        ];
+        self.waitlist.set_alarm(id, alarms.into_iter().flatten().filter(|&at| at > now).min());
+        self.gangs[id].wait = wait;
+    }
+
+    pub(super) fn read_job(&mut self, id: GangId) -> Result<Job, Refusal> {
+        let gang = &self.gangs[id];
+        let queue_rules = self.queues.all[gang.queue].rules.as_ref();
+        Job::read(
+            &Reading { gang, fleet: &self.fleet, settings: &self.settings, queue_rules },
+            &mut self.rankings,
+        )
+    }
+
+    pub(super) fn claimant(&self, id: GangId) -> Claimant {
+        Claimant { gang: id, seniority: self.gangs[id].seniority }
+    }
+
+    /// Fails if the gang's queue serves in strict order and another gang is ahead.
+    pub(super) fn check_turn(&mut self, id: GangId) -> Result<(), Blocked> {
+        let queue = self.gangs[id].queue;
+        if self.queues.all[queue].spec.fifo && self.waitlist.ahead(id).next().is_some() {
+            self.stop_keeping(id);
+            return Err(Blocked::in_line(Wait::Behind, LineKey::Behind(queue), Watch::default()));
+        }
+        Ok(())
+    }
+
+    /// `Ok` if some pods were booked or released.
+    fn advance(
+        &mut self,
+        id: GangId,
+        now: Time,
+        decisions: &mut Vec<Decision>,
+    ) -> Result<(), Blocked> {
+        let gang = &self.gangs[id];
+        let Some(spec) = &gang.spec else {
+            let summary = format!("pod group {} does not exist", gang.key);
+            return Err(Wait::because(
+                Cause::NoGroup,
+                summary,
+                "create it, or correct the group that the pods name",
+            )
+            .into());
+        };
+        if let Some(why) = &spec.invalid {
+            return Err(Wait::invalid(why).into());
+        } else if let Some((summary, remedy)) = &self.queues.all[gang.queue].flaw {
+            return Err(Wait::because(Cause::Queue, summary, remedy).into());
+        } else if now < gang.paused_until {
+            return Err(Blocked { wait: None, line: None });
+        }
+        let census = gang.census(&self.fleet);
+        let torn = gang.is_half_bound(&census) && census.booked == 0 && !gang.is_independent();
+        let outcome = self.place(id, census.placed() == 0, now, decisions);
+        if outcome.is_err()
+            && torn
+            && *self.gangs[id].torn_since.get_or_insert(now) + self.settings.completion_timeout
+                <= now
+        {
+            let bound: Vec<_> = (self.gangs[id].members.iter().copied())
+                .filter(|&pod| self.fleet.pods[pod].standing() == Standing::Bound)
+                .collect();
+            decisions.push(Decision::Release {
+                group: self.gangs[id].key.clone(),
+                pods: self.doom(&bound),
+            });
+            return Ok(());
+        }
+        outcome
+    }
+
+    fn place(
+        &mut self,
+        id: GangId,
+        needs_admission: bool,
+        now: Time,
+        decisions: &mut Vec<Decision>,
+    ) -> Result<(), Blocked> {
+        let job = self.read_job(id);
+        if needs_admission
+            && !job.as_ref().is_err_and(|refusal| refusal.wait.cause() == Cause::Invalid)
+        {
+            self.admit(id, job.is_ok(), now)?;
+        }
+        let job = job?;
+        let goals = job.goals(&self.fleet);
+        if goals.is_empty() {
+            return Err(job.left_out.map_or(Blocked { wait: None, line: None }, Blocked::from));
+        }
+        self.check_turn(id)?;
+        // Extra members go a few at a time while other queues wait, so that fair shares hold.
+        let most = if self.waitlist.due().any(|(queue, _)| queue != self.gangs[id].queue) {
+            goals.len().div_ceil(32)
+        } else {
+            goals.len()
+        };
+        let (since, preferred) =
+            (self.gangs[id].census(&self.fleet).since, self.near_service(&job));
+        let (mut pods, mut failed) = (Vec::new(), Vec::<(Goal, Failure)>::new());
+        for goal in goals {
+            let is_twin = |(other, _): &(Goal, _)| {
+                job.levels.is_empty() && other.members[0].is_twin_of(&goal.members[0], &self.fleet)
+            };
+            if pods.len() < most && !failed.iter().any(is_twin) {
+                match self.plan(id, &job, goal, &preferred) {
+                    Ok(placed) => {
+                        pods.extend(placed.into_iter().map(|placed| self.book(&job, placed)))
+                    }
+                    Err(failure) => failed.push((goal, failure)),
+                }
+            }
+        }
+        if pods.is_empty() {
+            return Err(self.blocked(id, &job, failed, now, decisions));
+        }
+        self.stop_keeping(id);
+        self.set_admission(id, Admission::Waiting);
+        pods.sort_by_key(|binding| binding.rank);
+        decisions.push(Decision::Bind {
+            group: self.gangs[id].key.clone(),
+            pods,
+            distributed: job.distributed,
+            since,
+        });
+        Ok(())
+    }
+
+    /// Seats a goal on free room, within quota.
+    fn plan(
+        &mut self,
+        id: GangId,
+        job: &Job,
+        goal: Goal,
+        preferred: &[Vec<NodeId>],
+    ) -> Result<Vec<Placed>, Failure> {
+        let (quota, claimant) = (self.quota(&self.queues, id), self.claimant(id));
+        let check = |need: Amounts| {
+            quota.allows(&need, &[]).map_err(|shortfall| Failure::Quota(need, shortfall))
+        };
+        if self.queues.is_limited() && goal.count == goal.members.len() {
+            check(goal.requests())?;
+        }
+        let mut planner = Planner::new(&mut self.fleet, &mut self.rankings, job, claimant);
+        planner.place(goal, preferred).map_err(Failure::Nodes)?;
+        if self.queues.is_limited() {
+            check(planner.charge())?;
+        }
+        Ok(planner.keep())
+    }
+
+    fn book(&mut self, job: &Job, Placed { member, seat, takes }: Placed) -> Binding {
+        self.fleet.pods[member.pod].rank = member.rank;
+        self.note_seated(member.pod);
+        self.fleet.mix.observe(&member.shape.ask, self.fleet.nodes.span());
+        let node = &self.fleet.nodes[seat.node];
+        let note = member.shape.ask.chips.iter().zip(&takes).find_map(|(request, take)| {
+            match (&request.amount, take) {
+                (Amount::Percent { percent: percent @ ..100, .. }, Take::Whole { .. }) => {
+                    Some(format!(
+                        "no template has {percent} percent of the cores, so it has a whole chip"
+                    ))
+                }
+                (_, Take::Hard { template, fell_back: true, .. }) => Some(format!(
+                    "AI CPUs were short, so it has {}, with fewer",
+                    node.model()?.templates[*template].name
+                )),
+                _ => None,
+            }
+        });
+        Binding {
+            pod: self.fleet.pods[member.pod].reference(),
+            node: node.spec.name.clone(),
+            grants: takes.iter().map(|take| take.grants(node)).collect(),
+            rank: member.rank,
+            block: job.super_pod_block(&member),
+            whole_node: takes
+                .iter()
+                .any(|take| matches!(take, Take::Whole { chips, .. } if *chips == node.chips)),
+            note,
+        }
+    }
+
+    /// The nodes of the racks, and then of the super-pods, where the job's service already runs.
+    fn near_service(&self, job: &Job) -> Vec<Vec<NodeId>> {
+        let Some(service) = &job.service else { return Vec::new() };
+        let mut nodes = Vec::new();
+        for (_, gang) in self.gangs.iter() {
+            let pods = gang.members.iter().map(|&pod| &self.fleet.pods[pod]);
+            let stated = gang.spec.as_ref().and_then(|spec| spec.policy.service.as_ref());
+            let serving = pods.filter(|pod| {
+                stated.or(pod.spec.policy.service.as_ref()) == Some(service) && pod.has_chips()
+            });
+            nodes.extend(serving.filter_map(|pod| pod.node()));
+        }
+        let near = |domain: Domain| -> Vec<NodeId> {
+            let used: HashSet<_> =
+                nodes.iter().filter_map(|&node| domain.of(&self.fleet.nodes[node].spec)).collect();
+            let inside = self
+                .fleet
+                .present_nodes()
+                .filter(|(_, node)| domain.of(&node.spec).is_some_and(|id| used.contains(&id)));
+            inside.map(|(id, _)| id).collect()
+        };
+        [Domain::Rack, Domain::SuperPod]
+            .map(near)
+            .into_iter()
+            .filter(|nodes| !nodes.is_empty())
+            .collect()
+    }
+
+    /// Makes room for the first goal that failed, or has room kept for it, and picks the gang's line.
+    fn blocked(
+        &mut self,
+        id: GangId,
+        job: &Job,
+        failed: Vec<(Goal, Failure)>,
+        now: Time,
+        decisions: &mut Vec<Decision>,
+    ) -> Blocked {
+        let mut watch = self.watch(job);
+        watch.quota = failed.iter().any(|(_, failure)| matches!(failure, Failure::Quota(..)));
+        let (goal, failure) =
+            failed.into_iter().next().expect("a goal that was not placed has failed");
+        if self.may_evict(id) && self.preempt(id, job, goal, decisions) {
+            return Blocked::in_line(
+                Wait::Preempting,
+                LineKey::Alone(id),
+                Watch { quota: true, victims: true, ..watch },
+            );
+        }
+        let is_plain = job.left_out.is_none() && goal.count == job.members.len();
+        watch.victims = self.may_evict(id);
+        match failure {
+            Failure::Quota(need, shortfall) => {
+                let blocked = self.blocked_by_quota(id, need, shortfall, now);
+                let is_exact = is_plain
+                    && !watch.victims
+                    && job.members.iter().all(|member| !member.shape.ask.is_metered());
+                if is_exact {
+                    blocked
+                } else {
+                    Blocked { line: Some(Box::new((LineKey::Alone(id), watch))), ..blocked }
+                }
+            }
+            Failure::Nodes(stuck) => {
+                self.drop_claim(id);
+                watch.reservations = !self.reserve(id, job, goal, &stuck, now);
+                let likeness = self.likeness(id, job).filter(|_| is_plain);
+                let queue = self.gangs[id].queue;
+                let key = likeness
+                    .map_or(LineKey::Alone(id), |likeness| LineKey::Nodes { queue, likeness });
+                if !matches!(key, LineKey::Alone(_)) {
+                    watch.terms.clear();
+                }
+                Blocked::in_line(Wait::Nodes, key, watch)
+            }
+        }
+    }
+
+    fn watch(&self, job: &Job) -> Watch {
+        let pods = job.members.iter().map(|member| &self.fleet.pods[member.pod]);
+        let mut terms: Vec<_> = pods
+            .flat_map(|pod| {
+                pod.ties.iter().flat_map(|ties| ties.all()).chain(pod.selected_by.iter().copied())
+            })
+            .collect();
+        terms.sort_unstable();
+        terms.dedup();
+        let shapes = job
+            .members
+            .iter()
+            .map(|member| &member.shape)
+            .chain(job.left_out.iter().flat_map(|refusal| &refusal.shape));
+        Watch {
+            shapes: shapes.collect::<HashSet<_>>().into_iter().cloned().collect(),
+            terms,
+            ..Watch::default()
+        }
+    }
+
+    /// What the gang has in common with others that would fail as it did. `None` if it has a history,
+    /// or if other pods bear on it: then it can speak for nobody else.
+    fn likeness(&self, id: GangId, job: &Job) -> Option<Likeness> {
+        let (terms, first) = (&self.fleet.peers.terms, &self.fleet.pods[job.members[0].pod]);
+        let repelling = first.ties.as_ref().map_or(&[][..], |ties| &ties.anti_affinity);
+        let mut members = Vec::new();
+        for (position, member) in job.members.iter().enumerate() {
+            let pod = &self.fleet.pods[member.pod];
+            let is_simple =
+                pod.ties.iter().flat_map(|ties| ties.all()).eq(repelling.iter().copied())
+                    && pod.spec.peers.anti_affinity.len() == repelling.len()
+                    && repelling.iter().all(|term| {
+                        pod.selected_by.contains(term) && terms[*term].present.is_empty()
+                    })
+                    && pod.selected_by.iter().all(|&term| terms[term].repelling.is_empty())
+                    && !(pod.spec.never_preempts && self.queues.all[self.gangs[id].queue].evicts())
+                    && (job.levels.is_empty() || member.rank == Some(position as u32));
+            is_simple
+                .then(|| members.push((member.shape.clone(), pod.spec.peers.ports.clone())))?;
+        }
+        let repels: Vec<Name> =
+            repelling.iter().map(|&term| terms[term].topology_key().clone()).collect();
+        let is_fresh = job.seated.is_empty() && !self.holders.contains(&id);
+        is_fresh.then(|| Likeness { members, levels: job.levels.clone(), repels })
+    }
+}
