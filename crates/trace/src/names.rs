@@ -1,0 +1,62 @@
+//! Interned strings.
+
+use std::{hash::BuildHasher, ops::Index};
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
+/// A string in the [`Names`] of one rank. The default is the empty string.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name(pub u32);
+
+/// Each distinct string once, numbered from 0 in order of arrival.
+#[derive(Debug)]
+pub struct Names {
+    text: String,
+    /// Name `n` is `text[bounds[n]..bounds[n + 1]]`.
+    bounds: Vec<usize>,
+    table: HashTable<(u64, Name)>,
+    hasher: RandomState,
+}
+
+impl Names {
+    pub fn find(&self, text: &str) -> Option<Name> {
+        self.lookup(self.hasher.hash_one(text), text)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Name, &str)> {
+        (0..self.bounds.len() as u32 - 1).map(|n| (Name(n), &self[Name(n)]))
+    }
+
+    pub(crate) fn intern(&mut self, text: &str) -> Name {
+        let hash = self.hasher.hash_one(text);
+        self.lookup(hash, text).unwrap_or_else(|| {
+            let name = Name(self.bounds.len() as u32 - 1);
+            self.text.push_str(text);
+            self.bounds.push(self.text.len());
+            self.table.insert_unique(hash, (hash, name), |&(hash, _)| hash);
+            name
+        })
+    }
+
+    fn lookup(&self, hash: u64, text: &str) -> Option<Name> {
+        self.table.find(hash, |&(_, name)| &self[name] == text).map(|&(_, name)| name)
+    }
+}
+
+impl Default for Names {
+    fn default() -> Self {
+        let (table, hasher) = Default::default();
+        let mut names = Self { text: String::new(), bounds: vec![0], table, hasher };
+        names.intern("");
+        names
+    }
+}
+
+impl Index<Name> for Names {
+    type Output = str;
+
+    fn index(&self, Name(n): Name) -> &str {
+        &self.text[self.bounds[n as usize]..self.bounds[n as usize + 1]]
+    }
+}
