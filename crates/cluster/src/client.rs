@@ -26,6 +26,7 @@ pub struct Client {
     server: Arc<str>,
     fence: Fence,
     write_slots: Arc<Semaphore>,
+    pub(crate) outage: tokio::sync::watch::Sender<Option<String>>,
 }
 
 impl Client {
@@ -51,6 +52,7 @@ impl Client {
             kube: kube::Client::try_from(config).map_err(|cause| unusable(&cause))?,
             fence: Fence::default(),
             write_slots: Arc::new(Semaphore::new(WRITES_IN_FLIGHT)),
+            outage: Default::default(),
         })
     }
 
@@ -66,6 +68,11 @@ impl Client {
             write_slots: Arc::new(Semaphore::new(WRITES_IN_FLIGHT)),
             ..self.clone()
         }
+    }
+
+    /// While a watch cannot reach the server, and so its store grows stale: the reason.
+    pub fn outage(&self) -> tokio::sync::watch::Receiver<Option<String>> {
+        self.outage.subscribe()
     }
 
     pub fn server(&self) -> &str {

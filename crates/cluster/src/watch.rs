@@ -133,8 +133,27 @@ async fn follow(client: Client, cache: Arc<Cache>, mut events: Events) {
                 }
                 tokio::time::sleep(pause).await;
                 pause = LONGEST_PAUSE.min(pause * 2);
+                wait_for_server(&client).await;
             }
         }
+    }
+}
+
+/// A resumed watch is silent until something changes, so only asking shows that the server is back.
+async fn wait_for_server(client: &Client) {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let outage = match client.version().await {
+            Err(error @ Error::Unreachable { .. }) => Some(error.to_string()),
+            _ => None,
+        };
+        let is_back = outage.is_none();
+        client.outage.send_if_modified(|known| std::mem::replace(known, outage) != *known);
+        if is_back {
+            return;
+        }
+        tokio::time::sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
     }
 }
 

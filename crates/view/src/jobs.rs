@@ -11,7 +11,8 @@ use sirdar_api::{
     assignment,
     core::{Key, Meta, Object, Owner, Phase, Pod, Timestamp},
     group::{self, GroupPhase, PodGroup},
-    recovery::{JobRecord, Record},
+    rank_table::{self, Placed, Table},
+    recovery::{JobRecord, Record, hot_switch},
     serving,
     volcano_job::VolcanoJob,
 };
@@ -141,6 +142,26 @@ impl Jobs {
             ))
         });
         rows
+    }
+
+    /// Where each rank of a job runs now, by rank; or else why it has no rank table.
+    pub fn ranks(&self, job: &JobRow) -> std::result::Result<Vec<Placed>, String> {
+        let pods =
+            job.pods.iter().filter_map(|pod| self.pods.get(&Key::new(&job.namespace, &pod.name)));
+        let is_backup = |pod: &Pod| {
+            pod.metadata.annotations.get(hot_switch::POD_TYPE) == Some(hot_switch::BACKUP)
+        };
+        let pods: Vec<_> =
+            pods.filter(|pod| !pod.metadata.is_terminating() && !is_backup(pod)).collect();
+        let table = Table::new(pods.iter().map(Arc::as_ref));
+        if let Some(flaw) = table.flaw() {
+            return Err(flaw.to_string());
+        }
+        if table.is_empty() {
+            return Err("none of its pods has chips".to_owned());
+        }
+        rank_table::read(&table.summary(true, None, &|_| String::new()).concat())
+            .map_err(|bad| bad.to_string())
     }
 
     fn row(

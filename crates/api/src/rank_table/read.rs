@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use sirdar_npu::PhysicalId;
 
 /// Where a rank runs, as far as its table says.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Placed {
     pub rank: u32,
     pub chip: PhysicalId,
