@@ -8,8 +8,10 @@ mod meta;
 mod node;
 mod objects;
 mod pod;
+mod policy;
 mod resources;
 mod selector;
+mod storage;
 mod strings;
 
 pub use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -24,6 +26,8 @@ pub use pod::{
     Claim, Container, ContainerState, ContainerStatus, EnvVar, HostPath, Phase, Pod, PodSpec,
     PodStatus, Port, Requirements, SecurityContext, Terminated, Volume, Waiting,
 };
+pub use policy::{Budget, BudgetSpec, BudgetStatus, Namespace, PriorityClass};
 pub use resources::{BadQuantity, Resources};
 pub use selector::{Requirement, Selector};
+pub use storage::{PersistentVolume, PersistentVolumeSpec, VolumeClaim, VolumeClaimSpec};
 pub use strings::Strings;

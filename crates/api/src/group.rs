@@ -1,5 +1,6 @@
 //! PodGroups and queues, and the labels and annotations that steer placement.
 
+pub mod homes;
 mod queue;
 pub mod steering;
 
@@ -27,9 +28,14 @@ pub const QUEUE_NAME: &str = "scheduling.volcano.sh/queue-name";
 pub const GROUP_MIN_MEMBER: &str = "scheduling.volcano.sh/group-min-member";
 /// Annotation that sets the minimum of a ReplicaSet's pods with chips, which is otherwise all of them.
 pub const MIN_AVAILABLE: &str = "huawei.com/schedule_minAvailable";
+/// Label of a PodGroup that the scheduler made for pods that named none.
+pub const AUTOMATIC: &str = "sirdar/automatic";
+/// Pod label: its name in a StatefulSet, which ends in its ordinal.
+pub const STATEFUL_POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
 /// The queue that works without being created.
 pub const DEFAULT_QUEUE: &str = "default";
 
+const AUTOMATIC_PREFIX: &str = "podgroup-";
 const API_GROUP: &str = "scheduling.volcano.sh";
 const VERSION: &str = "v1beta1";
 pub const POD_GROUP: Kind = Kind::namespaced(API_GROUP, VERSION, "PodGroup", "podgroups");
@@ -119,9 +125,23 @@ impl PodGroup {
     /// The group of a pod: the one that it names, or else the automatic one of its controller or of itself.
     pub fn key_of(pod: &Meta) -> Key {
         Self::named_by(pod).unwrap_or_else(|| {
-            let uid = pod.controller().map_or(&pod.uid, |owner| &owner.uid);
-            Key::new(&pod.namespace, format!("podgroup-{uid}"))
+            Self::automatic_key(
+                &pod.namespace,
+                pod.controller().map_or(&pod.uid, |owner| &owner.uid),
+            )
         })
+    }
+
+    /// The group of the pods that have this controller and name no other.
+    pub fn automatic_key(namespace: &str, owner_uid: &str) -> Key {
+        Key::new(namespace, format!("{AUTOMATIC_PREFIX}{owner_uid}"))
+    }
+
+    /// Whether a pod's group is an automatic one. Volcano writes the name of such a group on its pods.
+    pub fn is_automatic_for(pod: &Meta) -> bool {
+        let owner = pod.controller().map_or(&pod.uid, |owner| &owner.uid);
+        let named = pod.annotations.get(GROUP_NAME).filter(|name| !name.is_empty());
+        named.is_none_or(|name| name.strip_prefix(AUTOMATIC_PREFIX) == Some(owner))
     }
 
     pub fn queue(&self) -> &str {

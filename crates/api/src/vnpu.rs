@@ -108,10 +108,7 @@ impl Request {
         if let Some((name, _)) = requests.iter().find(|(name, _)| is_hami(name)) {
             return Ok(Self::Hami(name.to_owned()));
         }
-        let placed = |name: &str| {
-            ChipKind::from_resource(name).is_some() || name == NPU_CORE || name == fuyao::NUMBER
-        };
-        let mut kinds = requests.iter().filter(|&(name, amount)| amount > 0 && placed(name));
+        let mut kinds = requests.iter().filter(|&(name, amount)| amount > 0 && counts_chips(name));
         let Some((name, amount)) = kinds.next() else {
             return fuyao::refuse_strays(requests).map(|()| Self::None);
         };
@@ -228,6 +225,15 @@ pub fn parse_cut(text: &str) -> Result<Vec<Holding>, Malformed> {
     holdings.ok_or_else(|| {
         Malformed::new(NPU_CORE, text, "a slice such as 0-vir02, or chips such as 0,1")
     })
+}
+
+/// Whether a pod with these requests is given chips, or slices that the scheduler chooses.
+pub fn asks_for_chips(requests: &Resources) -> bool {
+    requests.iter().any(|(name, amount)| amount > 0 && counts_chips(name))
+}
+
+fn counts_chips(resource: &str) -> bool {
+    ChipKind::from_resource(resource).is_some() || resource == NPU_CORE || resource == fuyao::NUMBER
 }
 
 fn is_hami(resource: &str) -> bool {

@@ -35,6 +35,7 @@ pub struct Options {
     pub pod_name: Option<String>,
     /// Where to look for the services that the parts replace.
     pub incumbent_namespaces: Vec<String>,
+    pub scheduler: sirdar_scheduler::Options,
 }
 
 impl Default for Options {
@@ -49,6 +50,7 @@ impl Default for Options {
             lease: None,
             pod_name: None,
             incumbent_namespaces: incumbent::NAMESPACES.map(String::from).into(),
+            scheduler: sirdar_scheduler::Options::default(),
         }
     }
 }

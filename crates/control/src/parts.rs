@@ -39,8 +39,9 @@ impl PartName {
         metrics: &mut Registry,
     ) -> anyhow::Result<Part> {
         match self {
-            // scheduler
-            Self::Scheduler => Ok(std::future::pending().boxed()),
+            Self::Scheduler => {
+                sirdar_scheduler::start(cluster, options.scheduler.clone(), metrics).await
+            }
             Self::Jobs => {
                 let options =
                     sirdar_jobs::Options { rank_table_dir: options.rank_table_dir.clone() };

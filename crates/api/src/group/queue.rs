@@ -84,7 +84,8 @@ impl Queue {
     pub const CLOSING: &str = "Closing";
     pub const CLOSED: &str = "Closed";
     pub const NODE_GROUP: &str = "volcano.sh/nodegroup-name";
-    /// Annotation: `on` lets the queue's groups evict others.
+    /// Annotation: what the queue's groups may evict. `priority`: pods of lower priority in the queue. `reclaim`: pods of
+    /// queues that are above their share. `on`: both.
     pub const PREEMPTION: &str = "sirdar/preemption";
 
     /// Whether it admits groups. It is closed by setting `status.state`.
@@ -93,7 +94,11 @@ impl Queue {
     }
 
     pub fn preempts(&self) -> bool {
-        matches!(self.metadata.annotations.get(Self::PREEMPTION), Some("on" | "true"))
+        matches!(self.metadata.annotations.get(Self::PREEMPTION), Some("on" | "true" | "priority"))
+    }
+
+    pub fn reclaims(&self) -> bool {
+        matches!(self.metadata.annotations.get(Self::PREEMPTION), Some("on" | "true" | "reclaim"))
     }
 }
 

@@ -20,6 +20,10 @@ pub const SUPER_POD_AFFINITY: &str = "super-pod-affinity";
 pub const INFER_SERVICE_ID: &str = "inferserviceid";
 /// Such as `level1=2,level2=4`: the pods that must share each level of the network.
 pub const LEVELS: &str = "huawei.com/affinity-config";
+/// Node label: the network tree that the node is in, for [`LEVELS`].
+pub const TREE: &str = "huawei.com/topotree";
+/// The tree of a node that names none.
+pub const DEFAULT_TREE: &str = "default";
 /// Affinity to leaf switches; `null` is off.
 pub const TOR_AFFINITY: &str = "tor-affinity";
 /// `card` keeps a pod's chips on one inference card.
@@ -32,6 +36,10 @@ pub const DISTRIBUTED: &str = "distributed";
 pub const PREEMPTABLE: &str = "volcano.sh/preemptable";
 /// The family of chips that a job is for, such as `ascend-310P`.
 pub const RING_CONTROLLER: &str = "ring-controller.atlas";
+/// The [`RING_CONTROLLER`] of a job for the 310P.
+pub const FOR_310P: &str = "ascend-310P";
+/// The [`RING_CONTROLLER`] of a job for the 910B or A3.
+pub const FOR_910B: &str = "ascend-910b";
 
 /// Where a pod's steering keys are looked up.
 #[derive(Clone, Copy, Debug)]

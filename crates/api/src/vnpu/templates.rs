@@ -1,9 +1,9 @@
 //! The ConfigMap in which an operator lists the templates of each chip.
 
-use std::borrow::Cow;
+use std::fmt::Display;
 
 use serde::Deserialize;
-use sirdar_npu::{ChipModel, Dvpp, Template};
+use sirdar_npu::{Catalog, ChipModel};
 
 use super::fuyao::FULL;
 use crate::core::{ConfigMap, Key};
@@ -45,8 +45,8 @@ struct Entry {
     cpus: u16,
 }
 
-/// The models in the ConfigMap.
-pub fn read(config: &ConfigMap) -> Result<Vec<ChipModel>, BadTemplates> {
+/// The models in the ConfigMap, and the built-in ones for other chips.
+pub fn read(config: &ConfigMap) -> Result<Catalog, BadTemplates> {
     parse(
         config
             .data
@@ -55,73 +55,37 @@ pub fn read(config: &ConfigMap) -> Result<Vec<ChipModel>, BadTemplates> {
     )
 }
 
-/// The file gives cores and AI CPUs only. Memory, media hardware and groups come from the built-in model, if any.
-pub fn parse(yaml: &str) -> Result<Vec<ChipModel>, BadTemplates> {
-    let first_line = |cause: serde_saphyr::Error| {
-        cause.to_string().lines().next().unwrap_or_default().to_owned()
+pub fn parse(yaml: &str) -> Result<Catalog, BadTemplates> {
+    let first_line = |cause: &dyn Display| {
+        BadTemplates(cause.to_string().lines().next().unwrap_or_default().to_owned())
     };
-    let file: File =
-        serde_saphyr::from_str(yaml).map_err(|cause| BadTemplates(first_line(cause)))?;
-    if let Some(name) = repeated(file.vnpus.iter().map(|chip| &chip.name)) {
-        return Err(BadTemplates(format!("chip {name} is listed twice")));
+    let file: File = serde_saphyr::from_str(yaml).map_err(|cause| first_line(&cause))?;
+    let mut entries = file.vnpus.iter().flat_map(|chip| &chip.templates);
+    // These separate the fields of the annotations in which a template is named.
+    if let Some(entry) = entries.find(|entry| entry.name.contains([',', ':', ';'])) {
+        return Err(BadTemplates(format!("{:?} cannot be the name of a template", entry.name)));
     }
-    let model = |chip: &Chip| {
-        chip.model().map_err(|cause| BadTemplates(format!("chip {}: {cause}", chip.name)))
+    let model = |chip: Chip| {
+        let slices = chip.templates.into_iter().filter(|entry| entry.name != FULL);
+        ChipModel::configured(
+            &chip.name,
+            chip.cores,
+            chip.cpus,
+            slices.map(|it| (it.name, it.cores, it.cpus)),
+        )
     };
-    file.vnpus.iter().map(model).collect()
-}
-
-impl Chip {
-    fn model(&self) -> Result<ChipModel, String> {
-        if self.cores == 0 || self.cpus == 0 {
-            return Err("aiCore and aiCPU must be above 0".to_owned());
-        }
-        if let Some(name) = repeated(self.templates.iter().map(|entry| &entry.name)) {
-            return Err(format!("template {name} is listed twice"));
-        }
-        let known = ChipModel::named(&self.name);
-        let memory_mib = known.map_or(0, |model| model.memory_mib);
-        let mut templates = Vec::new();
-        for Entry { name, cores, cpus } in self.templates.iter().filter(|entry| entry.name != FULL)
-        {
-            if name.is_empty() || name.contains([',', ':', ';']) {
-                return Err(format!("{name:?} cannot be the name of a template"));
-            }
-            if !(1..=self.cores).contains(cores) || !(1..=self.cpus).contains(cpus) {
-                return Err(format!(
-                    "{name} must have 1 to {} aiCore and 1 to {} aiCPU",
-                    self.cores, self.cpus
-                ));
-            }
-            let rest =
-                known.and_then(|model| model.template(name)).cloned().unwrap_or_else(|| Template {
-                    name: Cow::Owned(name.clone()),
-                    cores: 0,
-                    cpus: 0,
-                    memory_mib: memory_mib / u32::from(self.cores) * u32::from(*cores),
-                    dvpp: Dvpp::Share,
-                    static_type: Cow::Borrowed(""),
-                });
-            templates.push(Template { cores: *cores, cpus: *cpus, ..rest });
-        }
-        Ok(ChipModel {
-            name: Cow::Owned(self.name.clone()),
-            cores: self.cores,
-            cpus: self.cpus,
-            memory_mib,
-            groups: known.filter(|model| model.cores == self.cores).and_then(|model| model.groups),
-            templates: Cow::Owned(templates),
-        })
-    }
-}
-
-fn repeated<'a>(mut names: impl Iterator<Item = &'a String>) -> Option<&'a String> {
-    let mut seen = std::collections::HashSet::new();
-    names.find(|name| !seen.insert(*name))
+    file.vnpus
+        .into_iter()
+        .map(model)
+        .collect::<Result<_, _>>()
+        .and_then(Catalog::new)
+        .map_err(|cause| first_line(&cause))
 }
 
 #[cfg(test)]
 mod tests {
+    use sirdar_npu::{Dvpp, Family};
+
     use super::*;
 
     fn file(templates: &str) -> String {
@@ -134,11 +98,11 @@ mod tests {
     fn the_built_in_model_fills_in_what_the_file_cannot_say() {
         let text =
             file("{name: vir04_4c_dvpp, aiCore: 4, aiCPU: 4}, {name: vir03, aiCore: 3, aiCPU: 1}");
-        let models = parse(&text).unwrap();
-        let sizes: Vec<_> =
-            models[0].templates.iter().map(|it| (it.cores, it.memory_mib, it.dvpp)).collect();
-        assert_eq!(sizes, [(4, 12288, Dvpp::All), (3, 9216, Dvpp::Share)]);
-        assert_eq!(parse(&format!("\u{feff}{}", text.replace('\n', "\r\n"))), Ok(models));
+        let catalog = parse(&text).unwrap();
+        let model = catalog.model(Family::Ascend310P, "310P3", None).unwrap();
+        let sizes: Vec<_> = model.templates.iter().map(|it| (it.cores, it.dvpp)).collect();
+        assert_eq!(sizes, [(4, Dvpp::All), (3, Dvpp::Share)]);
+        assert_eq!(parse(&format!("\u{feff}{}", text.replace('\n', "\r\n"))), Ok(catalog));
     }
 
     #[test]
@@ -146,10 +110,10 @@ mod tests {
         for (text, want) in [
             (
                 file("{name: a, aiCore: 1, aiCPU: 1}, {name: a, aiCore: 2, aiCPU: 1}"),
-                "template a is listed twice",
+                "listed twice",
             ),
-            (file("{name: a, aiCore: 0, aiCPU: 1}"), "1 to 8 aiCore"),
-            (file("{name: a, aiCore: 4, aiCPU: 8}"), "1 to 7 aiCPU"),
+            (file("{name: a, aiCore: 0, aiCPU: 1}"), "above 0"),
+            (file("{name: a, aiCore: 4, aiCPU: 8}"), "7 AI CPUs"),
             (file("{name: 'a,b', aiCore: 4, aiCPU: 1}"), "cannot be the name"),
             (file("{name: a, aiCore: 4}"), "aiCPU"),
             ("chips: []".to_owned(), "vnpus"),

@@ -1,5 +1,7 @@
 //! `sirdar control`.
 
+mod scheduler;
+
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use sirdar_control::{Options, PartName};
@@ -54,6 +56,8 @@ pub struct Args {
     /// Where to look for Volcano and MindCluster; a part is passive while its counterpart runs there
     #[arg(long, value_delimiter = ',', value_name = "NAMES", default_values_t = Options::default().incumbent_namespaces)]
     incumbent_namespaces: Vec<String>,
+    #[command(flatten)]
+    scheduler: Box<scheduler::SchedulerArgs>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -71,6 +75,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         lease: args.leader_elect.then_some(args.lease_duration),
         pod_name: args.pod_name,
         incumbent_namespaces: args.incumbent_namespaces,
+        scheduler: (*args.scheduler).into(),
         ..Options::default()
     };
     if !args.only.is_empty() {

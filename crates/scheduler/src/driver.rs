@@ -1,0 +1,208 @@
+//! The loop: take in changes, let the engine decide, and carry the decisions out.
+
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use sirdar_api::core::{Key, Kind};
+use sirdar_cluster::{Cluster, Severity};
+use sirdar_placement::{Binding, Decision, Name, PodRef, Time};
+use tokio::time::Instant;
+
+use crate::{
+    Options,
+    annotate::Placed,
+    binder::{Binder, Order, Outcome},
+    metrics::Metrics,
+    mirror::{Complaint, Mirror},
+    now,
+    reporter::Reporter,
+    sources::Sources,
+};
+
+/// How long changes gather before queues, metrics and the records on PodGroups are brought up to date.
+const BOOKKEEPING: Duration = Duration::from_millis(500);
+
+struct Driver {
+    cluster: Cluster,
+    mirror: Mirror,
+    binder: Binder,
+    reporter: Reporter,
+    metrics: Metrics,
+    /// Evictions and Events under way. Each ends with the UID of a pod whose eviction was refused, if it is one.
+    errands: FuturesUnordered<BoxFuture<'static, Option<Name>>>,
+    last_bind_time: u128,
+}
+
+pub async fn run(
+    cluster: Cluster,
+    sources: Sources,
+    options: Options,
+    metrics: Metrics,
+) -> anyhow::Result<()> {
+    let reporter = Reporter::new(&cluster, sources.clone());
+    let driver = Driver {
+        binder: Binder::new((*cluster).clone()),
+        cluster,
+        mirror: Mirror::new(sources, options),
+        reporter: reporter.clone(),
+        metrics,
+        errands: FuturesUnordered::new(),
+        last_bind_time: 0,
+    };
+    tokio::select! {
+        ended = driver.run().boxed() => ended,
+        ended = reporter.run().boxed() => ended,
+    }
+}
+
+impl Driver {
+    async fn run(mut self) -> anyhow::Result<()> {
+        let mut changes = self.mirror.sources.subscribe();
+        let mut batch = Vec::new();
+        let mut books_due: Option<Instant> = None;
+        loop {
+            // Each batch is all that has come, so that nothing is decided on half of the first list.
+            batch.extend((0..changes.len()).map_while(|_| changes.try_recv().ok()));
+            let began = Instant::now();
+            self.mirror.apply(std::mem::take(&mut batch));
+            self.decide();
+            self.metrics.deciding.observe(began.elapsed().as_secs_f64());
+            books_due.get_or_insert(began + BOOKKEEPING);
+            let wake = self
+                .mirror
+                .engine
+                .next_wake()
+                .and_then(|at| Instant::now().checked_add(at.saturating_sub(now())));
+            loop {
+                self.reporter.set_backlog(self.binder.backlog());
+                tokio::select! {
+                    Some((order, outcome)) = self.binder.next() => {
+                        self.ended(&order, outcome);
+                        if outcome == Outcome::Failed {
+                            break;
+                        }
+                    }
+                    Some(change) = changes.recv() => break batch.push(change),
+                    Some(refused) = self.errands.next() => {
+                        if let Some(uid) = refused {
+                            break self.mirror.engine.eviction_refused(&uid, now());
+                        }
+                    }
+                    () = until(wake) => break,
+                    () = until(books_due) => {
+                        books_due = None;
+                        self.keep_books();
+                    }
+                }
+            }
+        }
+    }
+
+    fn decide(&mut self) {
+        let now = now();
+        for decision in self.mirror.engine.decide(now) {
+            match decision {
+                Decision::Bind { group, pods, distributed, since } => {
+                    self.metrics.queue_wait.observe(now.saturating_sub(since).as_secs_f64());
+                    let group = api_key(&group);
+                    pods.iter().for_each(|binding| self.bind(&group, binding, distributed, now));
+                }
+                Decision::Evict { group, victims, reason } => {
+                    tracing::info!("evicting {} pods for {group}: {reason}", victims.len());
+                    victims.iter().for_each(|victim| self.evict(victim, &reason));
+                }
+                Decision::Release { group, pods } => {
+                    tracing::warn!(
+                        "releasing {} pods of {group}, which could not be bound whole",
+                        pods.len()
+                    );
+                    self.metrics.released.inc_by(pods.len() as u64);
+                    pods.iter().for_each(|pod| self.reporter.release(pod));
+                }
+                Decision::Status { group, status } => {
+                    self.reporter.set_status(api_key(&group), status)
+                }
+            }
+        }
+        for Complaint { kind, about, reason, message } in self.mirror.complaints.drain(..) {
+            let cluster = self.cluster.clone();
+            tracing::warn!("{} {}: {message}", kind.kind, about.key());
+            let event = async move {
+                cluster.event(kind, &about, Severity::Warning, reason, &message).await
+            };
+            self.errands.push(event.map(|()| None).boxed());
+        }
+    }
+
+    fn bind(&mut self, group: &Key, binding: &Binding, distributed: bool, now: Time) {
+        let sources = &self.mirror.sources;
+        let pod = self.mirror.waiting(group, &binding.pod.uid).cloned();
+        // The node may have gone since the batch was taken.
+        let Some((pod, node)) = pod.zip(sources.nodes.get(&Key::cluster_wide(&*binding.node)))
+        else {
+            return self.mirror.engine.release(&binding.pod.uid, now);
+        };
+        self.last_bind_time = now.as_nanos().max(self.last_bind_time + 1);
+        let health = sources.health.get(&binding.node);
+        let placed = Placed {
+            pod: &pod,
+            binding,
+            node: &node,
+            health: &health,
+            distributed,
+            time: self.last_bind_time,
+        };
+        let annotations = placed.annotations();
+        self.binder.push(Order { pod, node: binding.node.clone(), annotations, decided: now });
+    }
+
+    fn ended(&mut self, order: &Order, outcome: Outcome) {
+        match outcome {
+            Outcome::Bound => {
+                self.metrics.bound.inc();
+                self.metrics.binding.observe(now().saturating_sub(order.decided).as_secs_f64());
+            }
+            Outcome::Overtaken => {}
+            Outcome::Failed => {
+                self.metrics.failed.inc();
+                self.mirror.engine.release(&order.pod.metadata.uid, now());
+            }
+        }
+    }
+
+    fn evict(&mut self, victim: &PodRef, reason: &str) {
+        let Some(pod) = self.mirror.sources.pod(victim) else { return };
+        let (cluster, uid, reason) = (self.cluster.clone(), victim.uid.clone(), reason.to_owned());
+        let evicted = self.metrics.evicted.clone();
+        let eviction = async move {
+            if let Err(error) = cluster.evict(&pod.metadata).await {
+                tracing::warn!("pod {} was not evicted: {error}", pod.metadata.key());
+                return Some(uid);
+            }
+            evicted.inc();
+            cluster.event(Kind::POD, &pod.metadata, Severity::Warning, "Preempted", &reason).await;
+            None
+        };
+        self.errands.push(eviction.boxed());
+    }
+
+    fn keep_books(&mut self) {
+        for key in std::mem::take(&mut self.mirror.touched) {
+            let record = self.mirror.record(&key);
+            self.reporter.set_record(key, record);
+        }
+        self.reporter.set_queues(self.mirror.engine.queues());
+        self.metrics.set_totals(self.mirror.engine.totals());
+    }
+}
+
+fn api_key(key: &sirdar_placement::Key) -> Key {
+    Key::new(&*key.namespace, &*key.name)
+}
+
+async fn until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}
