@@ -24,6 +24,8 @@ use crate::{election::Election, supervisor::Prepared};
 pub struct Options {
     pub parts: BTreeSet<PartName>,
     pub grpc: SocketAddr,
+    /// All but its address, which is `grpc`.
+    pub tracker: sirdar_tracker::Options,
     /// Where to serve health and metrics.
     pub http: Option<SocketAddr>,
     pub rank_table_dir: PathBuf,
@@ -42,7 +44,8 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             parts: PartName::ALL.into(),
-            grpc: ([127, 0, 0, 1], 8899).into(),
+            grpc: sirdar_tracker::Options::default().grpc,
+            tracker: sirdar_tracker::Options::default(),
             http: None,
             rank_table_dir: "/user/mindx-dl/ranktable".into(),
             recovery: Default::default(),

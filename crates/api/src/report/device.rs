@@ -158,6 +158,14 @@ impl DeviceReport {
         Ok(chips)
     }
 
+    /// Empties every list of free chips.
+    pub fn withhold_free(&mut self) {
+        let is_free = |key: &str| {
+            ![UNHEALTHY, NETWORK_UNHEALTHY, RECOVERING, FAULT].iter().any(|it| key.ends_with(it))
+        };
+        self.lists.iter_mut().filter(|(key, _)| is_free(key)).for_each(|(_, list)| list.clear());
+    }
+
     /// Adds a fault that someone else reported. Above sub-health, it moves the chip from the free to the unhealthy.
     pub fn add_fault(&mut self, fault: &FaultEntry) -> Result<(), BadReport> {
         let Some(resource) = self.resource().map(str::to_owned) else { return Ok(()) };

@@ -1,5 +1,7 @@
 //! Public faults: those that a monitor outside the node reports, as Sirdar keeps them in the cluster.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use sirdar_npu::{FaultLevel, PhysicalId};
 
@@ -14,6 +16,78 @@ pub const HANDLED: &str = "sirdar/handled";
 pub const PREFIX: &str = "sirdar-public-faults-";
 /// The label, set to `"true"`, of those ConfigMaps.
 pub const LABEL: &str = "sirdar/public-faults";
+
+/// The ConfigMap in [`super::SYSTEM_NAMESPACE`] whose [`Catalogue::KEY`] replaces the built-in catalogue.
+pub const CATALOGUE: &str = "sirdar-public-fault-config";
+
+/// Who may report faults, and what their codes call for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Catalogue {
+    pub resources: Vec<String>,
+    pub levels: BTreeMap<String, FaultLevel>,
+}
+
+impl Default for Catalogue {
+    fn default() -> Self {
+        use FaultLevel::{NotHandle, PreSeparate, Separate, SubHealth};
+        let runs = [
+            (Separate, 220_001_001, 7),
+            (Separate, 120_001_001, 3),
+            (Separate, 20_001_001, 1),
+            (Separate, 20_001_003, 2),
+            (PreSeparate, 110_001_022, 2),
+            (SubHealth, 10_001_001, 2),
+            (SubHealth, 10_001_004, 1),
+            (SubHealth, 310_001_005, 1),
+            (SubHealth, 210_001_007, 3),
+            (SubHealth, 110_001_010, 1),
+            (SubHealth, 110_001_020, 2),
+            (NotHandle, 200_001_006, 1),
+            (NotHandle, 200_001_010, 3),
+            (NotHandle, 100_001_011, 1),
+        ];
+        let codes = |(level, first, count)| {
+            (first..first + count).map(move |code: u32| (format!("{code:09}"), level))
+        };
+        let resources = ["CCAE", "fd-online", "pingmesh", "Netmind", "dpcStorage", "dtfsStorage"];
+        Self {
+            resources: resources.map(String::from).into(),
+            levels: runs.into_iter().flat_map(codes).collect(),
+        }
+    }
+}
+
+impl Catalogue {
+    pub const KEY: &str = "publicCustomization.json";
+
+    /// A code that is listed twice has the more severe level.
+    pub fn parse(json: &str) -> Result<Self, BadReport> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct File {
+            public_fault_code: BTreeMap<String, Vec<String>>,
+            public_fault_resource: Vec<String>,
+        }
+
+        let file: File = parse(Self::KEY, json)?;
+        let mut levels = BTreeMap::new();
+        for (list, codes) in file.public_fault_code {
+            let level = list.strip_suffix("Codes").and_then(|name| name.parse::<FaultLevel>().ok());
+            let cause = format!("{list:?} is not a list such as SeparateNPUCodes");
+            let level = level.ok_or(BadReport::Malformed { key: Self::KEY.into(), cause })?;
+            for code in codes {
+                let listed = levels.entry(code).or_insert(level);
+                *listed = level.max(*listed);
+            }
+        }
+        Ok(Self { resources: file.public_fault_resource, levels })
+    }
+}
+
+/// The value of [`HANDLED`] for a request.
+pub fn digest(request: &str) -> String {
+    super::check_code(&request)
+}
 
 /// The public faults of one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

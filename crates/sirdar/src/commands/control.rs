@@ -23,6 +23,15 @@ pub struct Args {
     /// Where the tracker serves gRPC
     #[arg(long, value_name = "ADDR", default_value_t = Options::default().grpc)]
     grpc: SocketAddr,
+    /// The namespaces whose pods may read every job and report public faults
+    #[arg(long, value_delimiter = ',', value_name = "NAMES", default_values_t = Options::default().tracker.system_namespaces)]
+    system_namespaces: Vec<String>,
+    /// How long a job's summary outlives the job
+    #[arg(long, value_name = "DURATION", default_value_t = Options::default().tracker.summary_ttl.into())]
+    summary_ttl: humantime::Duration,
+    /// How long a hot switch waits for the backup pod to run
+    #[arg(long, value_name = "DURATION", default_value_t = Options::default().tracker.backup_timeout.into())]
+    backup_timeout: humantime::Duration,
     /// Where to serve /healthz, /readyz and /metrics [default: nowhere]
     #[arg(long, value_name = "ADDR")]
     http: Option<SocketAddr>,
@@ -63,6 +72,12 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let mut options = Options {
         grpc: args.grpc,
+        tracker: sirdar_tracker::Options {
+            system_namespaces: args.system_namespaces,
+            summary_ttl: args.summary_ttl.into(),
+            backup_timeout: args.backup_timeout.into(),
+            ..Default::default()
+        },
         http: args.http,
         rank_table_dir: args.rank_table_dir,
         recovery: sirdar_recovery::Options {
