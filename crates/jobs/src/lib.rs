@@ -9,6 +9,8 @@ mod driver;
 mod job;
 mod plan;
 mod table;
+#[cfg(test)]
+mod tests;
 mod volcano;
 
 use std::path::PathBuf;

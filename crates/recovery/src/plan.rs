@@ -305,3 +305,6 @@ fn out_of_retries(record: &Record, settings: &Settings) -> Option<String> {
     };
     Some(format!("Its hardware is healthy, and no restarts are left: {setting} is {limit}"))
 }
+
+#[cfg(test)]
+mod tests;
