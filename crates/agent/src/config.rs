@@ -1,6 +1,6 @@
 //! Everything that can be said to an agent before it starts.
 
-use std::{net::SocketAddr, path::PathBuf, str::FromStr, time::Duration};
+use std::{fmt, net::SocketAddr, path::PathBuf, str::FromStr, time::Duration};
 
 use sirdar_api::kubelet;
 
@@ -46,7 +46,7 @@ impl Config {
             runtime_root: "/".into(),
             mode: Mode::Static,
             soft_share_dir: "/var/lib/sirdar/shm".into(),
-            handover: Handover::Devices,
+            handover: Handover::Auto,
             hot_reset: HotReset::Off,
             reset_budget: 3,
             auto_stowing: true,
@@ -91,6 +91,12 @@ pub enum Mode {
     MixedCards,
 }
 
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
 impl FromStr for Mode {
     type Err = String;
 
@@ -109,6 +115,8 @@ impl FromStr for Mode {
 /// How a chip gets into a container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Handover {
+    /// `Cdi` on runtimes that have it on by default, and else `Devices`.
+    Auto,
     /// Environment variables, which the Ascend container runtime acts on.
     Runtime,
     /// Device nodes and driver mounts, which every runtime understands.
@@ -121,7 +129,7 @@ pub enum Handover {
 pub enum HotReset {
     /// A chip is reset only when an operator asks.
     Off,
-    /// As `Off`, and the agent says what it would have reset.
+    /// Nothing is reset or withdrawn, and the agent says what would have been.
     DryRun,
     On,
 }

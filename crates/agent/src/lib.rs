@@ -1,8 +1,67 @@
 //! The node agent: device plugin, health, reset, slices and metrics.
 //!
-//! This crate must not know whether its chips are real.
+//! ```text
+//! driver ─► keeper (warden) ─┐           ┌─► plugin ─► kubelet
+//! pods, kubelet ─► tenants ──┼─► view ───┼─► publish ─► chip record, device report, node, pods
+//! driver ─► slices ──────────┘           └─► metrics
+//! ```
+//!
+//! Each part on the left owns its share of the [view](view::View), and each on the right makes something outside match
+//! it. This crate must not know whether its chips are real.
 
+mod agent;
 mod config;
+mod hardware;
+mod host;
+mod keeper;
+mod kubelet;
+mod metrics;
+mod mirror;
+mod offer;
 pub mod operator;
+mod plugin;
+mod publish;
+mod slices;
+mod tenants;
+mod time;
+mod view;
+mod warden;
+
+use std::sync::Arc;
 
 pub use config::{Config, Handover, HotReset, Mode, Timings};
+use futures::{FutureExt, TryStreamExt, future::BoxFuture, stream::FuturesUnordered};
+use sirdar_cluster::Cluster;
+use sirdar_driver::Driver;
+
+/// Runs one node's agent. It returns only if it cannot start; drop it to stop.
+pub fn run(
+    config: Config,
+    driver: Arc<dyn Driver>,
+    cluster: Cluster,
+) -> BoxFuture<'static, anyhow::Result<()>> {
+    async move {
+        // Probes are answered from the first moment, since the driver may take minutes to come up.
+        let server = metrics::Server::bind(&config).await?;
+        let exporter = server.exporter();
+        let work = async {
+            let (agent, keeper) = keeper::start(config, driver, cluster).await?;
+            exporter.attach(&agent);
+            let parts: FuturesUnordered<_> = FuturesUnordered::from_iter([
+                keeper.run(&agent).boxed(),
+                tenants::follow(&agent).boxed(),
+                slices::tend(&agent).boxed(),
+                plugin::serve(&agent).boxed(),
+                publish::report(&agent).boxed(),
+                publish::record(&agent).boxed(),
+                publish::node(&agent).boxed(),
+                publish::pods(&agent).boxed(),
+                publish::events(&agent).boxed(),
+                mirror::run(&agent).boxed(),
+            ]);
+            parts.try_collect::<()>().await
+        };
+        tokio::try_join!(server.run(), work).map(drop)
+    }
+    .boxed()
+}

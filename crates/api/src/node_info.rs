@@ -1,6 +1,6 @@
 //! The labels and annotations in which a node says what chips it has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sirdar_npu::{Family, PhysicalId};
@@ -218,6 +218,16 @@ pub fn devices(json: &str) -> BTreeMap<PhysicalId, BaseDevice> {
             Some((chip_id(&name)?, serde_json::from_str(entry.get()).ok()?))
         })
         .collect()
+}
+
+/// The chips in the value of [`label::RECOVER`] or [`label::NETWORK_RECOVER`].
+pub fn recovered(value: &str) -> BTreeSet<PhysicalId> {
+    value.split('.').filter_map(|id| id.parse().ok()).collect()
+}
+
+/// The inverse of [`recovered`].
+pub fn recovered_label(chips: impl IntoIterator<Item = PhysicalId>) -> String {
+    chips.into_iter().map(|id| id.to_string()).collect::<Vec<_>>().join(".")
 }
 
 fn present<const N: usize>(all: [(&str, Option<String>); N]) -> BTreeMap<&str, String> {

@@ -58,6 +58,24 @@ pub struct Chip {
     pub brother_card: Option<i32>,
 }
 
+impl Chip {
+    /// A chip of which nothing but its address is known.
+    pub fn at(address: Address) -> Self {
+        Self {
+            address,
+            model: String::new(),
+            product: None,
+            die: None,
+            pcie: None,
+            serial: None,
+            near_cpus: None,
+            ip: None,
+            super_device: None,
+            brother_card: None,
+        }
+    }
+}
+
 /// A host's place in a super-pod. A number is absent where the driver says that none is set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SuperPod {

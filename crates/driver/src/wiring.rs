@@ -1,4 +1,4 @@
-//! Which chips are wired to reset together.
+//! How a host's chips are wired: on what cards, and which reset together.
 
 use sirdar_npu::Family;
 
@@ -17,6 +17,15 @@ impl Chip {
 }
 
 impl Inventory {
+    /// On 950 plug-in cards, MindCluster's name for their kind: single, or linked in fours.
+    pub fn card_type(&self) -> Option<&'static str> {
+        match self.mainboard.filter(|_| self.family == Family::Ascend950)? {
+            0x68 => Some("300I-Atlas350"),
+            0x6c => Some("300I-Atlas350-4p"),
+            _ => None,
+        }
+    }
+
     /// The chips that a reset of `chip` takes down, itself among them, by rising physical id.
     ///
     /// Where the driver has not said enough the answer errs on the large side, since a chip that
