@@ -2,6 +2,7 @@
 //!
 //! Each wire name is spelled here, once. This crate knows formats and no behaviour.
 
+pub mod access;
 pub mod ascend_job;
 pub mod assignment;
 pub mod chip_state;

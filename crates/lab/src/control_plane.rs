@@ -3,6 +3,7 @@
 mod credentials;
 
 use std::{
+    ffi::OsStr,
     fs,
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
@@ -19,6 +20,7 @@ use sirdar_cluster::{Client, Cluster};
 use tokio::{net::TcpStream, time::sleep};
 
 use self::credentials::Credentials;
+pub(crate) use self::credentials::write_secret;
 use crate::{Port, Process, Program};
 
 /// Far more than the 3 s that a start takes, for machines that are busy with a build.
@@ -33,6 +35,8 @@ pub struct ControlPlaneOptions {
     pub controllers: Vec<&'static str>,
     /// Whether to install Sirdar's CRDs.
     pub crds: bool,
+    /// Whether to run kube-scheduler.
+    pub scheduler: bool,
 }
 
 impl ControlPlaneOptions {
@@ -61,13 +65,15 @@ impl Default for ControlPlaneOptions {
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             controllers: Self::WORKLOAD_CONTROLLERS.into(),
             crds: true,
+            scheduler: false,
         }
     }
 }
 
 /// A running control plane. Dropping it kills its processes, the last one started first.
 pub struct ControlPlane {
-    controller_manager: Option<Process>,
+    /// The controller manager and the scheduler, if they run.
+    clients: Vec<Process>,
     api_server: Process,
     etcd: Process,
     site: Site,
@@ -86,8 +92,9 @@ struct Site {
 
 impl ControlPlane {
     /// What [`Self::start`] creates in its folder.
-    pub const FILES: [&str; 4] = [Self::KUBECONFIG, "etcd", "pki", Self::LOGS];
+    pub const FILES: [&str; 4] = [Self::KUBECONFIG, "etcd", Self::KEYS, Self::LOGS];
     pub const KUBECONFIG: &str = "kubeconfig";
+    pub const KEYS: &str = "pki";
     pub const LOGS: &str = "logs";
 
     /// Starts an empty cluster in `dir`, which must hold none of [`Self::FILES`].
@@ -101,12 +108,15 @@ impl ControlPlane {
         let client_port = site.etcd_client.address();
         await_start(&mut etcd, || async { TcpStream::connect(client_port).await.is_ok() }).await?;
         let api_server = site.api_server(&cluster).await?;
-        let mut plane = Self { controller_manager: None, api_server, etcd, site, cluster };
+        let mut plane = Self { clients: Vec::new(), api_server, etcd, site, cluster };
 
         // The garbage collector looks for new kinds only every 30 s, so these must come first.
         if options.crds {
             let crds = sirdar_api::crd::all();
             try_join_all(crds.iter().map(|crd| install_crd(&plane.cluster, crd))).await?;
+        }
+        if options.scheduler {
+            plane.clients.push(plane.site.client(Program::Scheduler, &[]).await?);
         }
         plane.start_controllers(&options.controllers).await?;
         Ok(plane)
@@ -145,7 +155,7 @@ impl ControlPlane {
     /// Waits until one of the processes ends, and says which and why.
     pub async fn failure(&mut self) -> anyhow::Error {
         let processes = [&mut self.etcd, &mut self.api_server];
-        let processes = processes.into_iter().chain(&mut self.controller_manager);
+        let processes = processes.into_iter().chain(&mut self.clients);
         select_all(processes.map(|process| Box::pin(process.failure()))).await.0
     }
 
@@ -159,7 +169,7 @@ impl ControlPlane {
             // Pods are refused until their namespace has this account.
             let account = "/api/v1/namespaces/default/serviceaccounts/default";
             await_start(&mut manager, || answers(&self.cluster, account)).await?;
-            self.controller_manager = Some(manager);
+            self.clients.push(manager);
         }
         Ok(())
     }
@@ -170,7 +180,7 @@ impl Site {
         let dir = std::path::absolute(dir)?;
         fs::create_dir_all(dir.join(ControlPlane::LOGS))
             .with_context(|| format!("cannot write to {}", dir.display()))?;
-        let credentials = Credentials::create(&dir.join("pki"), api.address())?;
+        let credentials = Credentials::create(&dir.join(ControlPlane::KEYS), api.address())?;
         let kubeconfig = dir.join(ControlPlane::KUBECONFIG);
         credentials.write_admin_kubeconfig(&kubeconfig)?;
         let (etcd_client, etcd_peer) = (Port::any()?, Port::any()?);
@@ -197,6 +207,9 @@ impl Site {
     /// Returns once the server is ready.
     async fn api_server(&self, client: &Client) -> Result<Process> {
         let (address, files) = (self.api.address(), &self.credentials);
+        // No real kubelet can reach loopback. The addresses of simulated ones are made up, and
+        // `kubectl logs` must not have them dialled.
+        let kubelet_address = if address.ip().is_loopback() { "ExternalDNS" } else { "InternalIP" };
         let mut command = Command::new(Program::ApiServer.path().await?);
         command.args([
             &format!("--etcd-servers=http://{}", self.etcd_client.address()),
@@ -208,7 +221,7 @@ impl Site {
             "--allow-privileged",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--service-account-issuer=https://kubernetes.default.svc",
-            "--kubelet-preferred-address-types=InternalIP",
+            &format!("--kubelet-preferred-address-types={kubelet_address}"),
             // No controller runs that would take its `not-ready` taint off again.
             "--disable-admission-plugins=TaintNodesByCondition",
         ]);
@@ -229,14 +242,22 @@ impl Site {
     }
 
     async fn controller_manager(&self, controllers: &[&str]) -> Result<Process> {
-        let mut command = Command::new(Program::ControllerManager.path().await?);
-        command.arg("--kubeconfig").arg(&self.kubeconfig);
-        command.arg("--root-ca-file").arg(&self.credentials.certificate);
+        let controllers = format!("--controllers={}", controllers.join(","));
+        let authority = self.credentials.certificate.as_os_str();
+        self.client(
+            Program::ControllerManager,
+            &[controllers.as_ref(), "--root-ca-file".as_ref(), authority],
+        )
+        .await
+    }
+
+    async fn client(&self, program: Program, args: &[&OsStr]) -> Result<Process> {
+        let mut command = Command::new(program.path().await?);
+        command.args(args).arg("--kubeconfig").arg(&self.kubeconfig);
         // With a port it would listen on every interface.
         command.args(["--secure-port=0", "--leader-elect=false"]);
         command.args(["--kube-api-qps=1000", "--kube-api-burst=2000"]);
-        command.args(["--controllers", &controllers.join(",")]);
-        self.spawn(Program::ControllerManager, command)
+        self.spawn(program, command)
     }
 
     fn spawn(&self, program: Program, mut command: Command) -> Result<Process> {

@@ -24,7 +24,7 @@ impl Port {
 
     /// The port of `address`, or a free one if that is 0.
     pub fn reserve(address: SocketAddr) -> Result<Self> {
-        let socket = TcpSocket::new_v4()?;
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address).with_context(|| {
             format!("cannot listen on {address} (choose another port, or 0 for any free one)")

@@ -13,6 +13,8 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::watch;
 
+pub use self::system::allow_many_files;
+
 /// A child that is killed when this is dropped, and by the kernel if we are killed first.
 #[derive(Debug)]
 pub struct Process {
@@ -129,6 +131,18 @@ mod system {
         while unsafe { libc::waitid(libc::P_PID, id, info.as_mut_ptr(), flags) } != 0
             && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
         {}
+    }
+
+    /// Raises our limit of open files, and so our children's, from the usual 1,024 to the most allowed.
+    pub fn allow_many_files() {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: `limit` is valid for both calls.
+        unsafe {
+            if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+                limit.rlim_cur = limit.rlim_max;
+                libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+            }
+        }
     }
 
     pub fn signal(id: u32, signal: i32) -> io::Result<()> {

@@ -6,7 +6,6 @@ use std::{env, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use indicatif::MultiProgress;
 
 use self::fetch::Package;
 
@@ -78,19 +77,13 @@ impl Program {
         }
     }
 
-    /// Where it is, after downloading it if need be.
-    pub async fn path(self) -> Result<PathBuf> {
-        self.locate(MultiProgress::new()).await
-    }
-
     /// Makes sure that all of `programs` are there, downloading the missing ones side by side.
     pub async fn prepare(programs: &[Self]) -> Result<()> {
-        let progress = MultiProgress::new();
-        try_join_all(programs.iter().map(|program| program.locate(progress.clone()))).await?;
-        Ok(())
+        try_join_all(programs.iter().map(|program| program.path())).await.map(drop)
     }
 
-    async fn locate(self, progress: MultiProgress) -> Result<PathBuf> {
+    /// Where it is, after downloading it if need be.
+    pub async fn path(self) -> Result<PathBuf> {
         if let Some(folder) = env::var_os(FOLDER_VARIABLE).filter(|folder| !folder.is_empty()) {
             let path = std::path::absolute(folder)?.join(self.name());
             if path.is_file() {
@@ -114,7 +107,7 @@ impl Program {
         let cache = dirs::cache_dir()
             .with_context(|| format!("no cache folder: set XDG_CACHE_HOME or {FOLDER_VARIABLE}"))?;
         let cache = cache.join("sirdar/programs");
-        Ok(self.package().install(cache, progress).await?.join(self.name()))
+        Ok(self.package().install(cache).await?.join(self.name()))
     }
 
     fn package(self) -> &'static Package {

@@ -7,8 +7,8 @@ use std::{
     sync::atomic::{AtomicU32, Ordering},
 };
 
-use http::Method;
 use serde_json::{Value, json};
+use sirdar_api::access::{self, Account};
 
 use crate::{Daemon, Kind, OrFail, Program, Rig, objects::parse};
 
@@ -75,9 +75,11 @@ impl Rig {
         self.sirdar(&[&["lab", "fault", "--dir", &dir], args].concat()).await.success();
     }
 
-    /// Starts `sirdar control` with these further arguments. It may not be watching yet on return.
+    /// Starts `sirdar control` with these further arguments, and the rights that the chart gives it.
+    /// It may not be watching yet on return.
     pub async fn control(&self, args: &[&str]) -> Daemon {
         let mut command = self.command(self.binary(), &[&["control"], args].concat());
+        command.env("KUBECONFIG", self.kubeconfig_as(&access::CONTROL).await);
         // The defaults are one port and one folder for the whole machine.
         let lacks = |flag| !args.iter().any(|arg| arg.starts_with(flag));
         if lacks("--grpc") {
@@ -125,16 +127,17 @@ impl Rig {
             let metadata = json!({"namespace": namespace, "name": account});
             self.create(Kind::SERVICE_ACCOUNT, json!({"metadata": metadata})).await;
         }
-        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
-        let request = json!({"spec": {"expirationSeconds": 86_400}}).to_string().into();
-        let reply = self.cluster().request(Method::POST, path, "application/json", request).await;
-        let token = parse(&reply.or_fail("asking for a token"))["status"]["token"].take();
+        let admin = self.kubeconfig();
+        sirdar_lab::kubeconfig_for(self.cluster(), &admin, namespace, account)
+            .await
+            .or_fail("acting as an account")
+    }
 
-        let mut config = parse(&fs::read(self.kubeconfig()).or_fail("reading the kubeconfig"));
-        config["users"][0]["user"]["token"] = token;
-        config["contexts"][0]["context"]["namespace"] = namespace.into();
-        let file = self.dir().join(format!("{namespace}.{account}.kubeconfig"));
-        fs::write(&file, config.to_string()).or_fail("writing a kubeconfig");
-        file
+    /// A kubeconfig with the rights that the chart gives to one of Sirdar's accounts.
+    pub async fn kubeconfig_as(&self, account: &Account) -> PathBuf {
+        let admin = self.kubeconfig();
+        sirdar_lab::install_account(self.cluster(), &admin, account)
+            .await
+            .or_fail("installing an account")
     }
 }

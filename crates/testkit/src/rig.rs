@@ -9,7 +9,7 @@ use std::{
 };
 
 use sirdar_cluster::Cluster;
-use sirdar_lab::{ControlPlane, ControlPlaneOptions};
+use sirdar_lab::{ControlPlane, ControlPlaneOptions, Lab, LabOptions, SimulatedNode};
 
 use crate::{Daemon, OrFail, Program, scratch::Scratch};
 
@@ -24,6 +24,7 @@ pub struct Rig {
 enum Backend {
     Bare(Box<ControlPlane>),
     Lab(Box<Daemon>),
+    Embedded(Box<Lab>),
 }
 
 /// What a [`Rig`] is to be made of.
@@ -48,6 +49,22 @@ impl Rig {
         Self::bare().sirdar(binary).args(&["--nodes", nodes])
     }
 
+    /// A lab inside this process, with no `sirdar control`, for tests that reach into its chips or
+    /// restart its API server. Give such a test the `multi_thread` runtime.
+    pub async fn embedded_lab(binary: impl Into<PathBuf>, nodes: &str) -> Self {
+        let scratch = Scratch::new(false).or_fail("making a folder");
+        let fleet = nodes.parse().map_err(anyhow::Error::msg).or_fail("reading the nodes");
+        let lab =
+            Lab::start(&LabOptions::new(scratch.path(), fleet)).await.or_fail("starting a lab");
+        let cluster = lab.connect().await.or_fail("connecting");
+        Self {
+            cluster,
+            backend: Backend::Embedded(Box::new(lab)),
+            binary: Some(binary.into()),
+            scratch,
+        }
+    }
+
     /// The administrator's connection, for typed reads, watches and requests that may fail.
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
@@ -63,10 +80,11 @@ impl Rig {
         self.dir().join(ControlPlane::KUBECONFIG)
     }
 
-    /// The processes of a bare rig, to measure them or to restart the API server.
+    /// The processes of a bare or embedded rig, to measure them or to restart the API server.
     pub fn control_plane(&mut self) -> &mut ControlPlane {
         match &mut self.backend {
             Backend::Bare(plane) => plane,
+            Backend::Embedded(lab) => lab.control_plane(),
             Backend::Lab(_) => panic!("a lab's control plane belongs to `sirdar lab up`"),
         }
     }
@@ -75,7 +93,15 @@ impl Rig {
     pub fn lab_process(&mut self) -> &mut Daemon {
         match &mut self.backend {
             Backend::Lab(lab) => lab,
-            Backend::Bare(_) => panic!("a bare rig runs no `sirdar lab up`"),
+            _ => panic!("this rig runs no `sirdar lab up`"),
+        }
+    }
+
+    /// A node of an embedded lab.
+    pub fn simulated(&self, node: &str) -> &SimulatedNode {
+        match &self.backend {
+            Backend::Embedded(lab) => lab.node(node).or_fail("finding a node"),
+            _ => panic!("only an embedded lab has its nodes in this process"),
         }
     }
 

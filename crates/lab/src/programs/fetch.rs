@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     io::{self, BufReader, Read, Seek},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, LazyLock},
     thread,
     time::Duration,
 };
@@ -21,6 +21,9 @@ use super::FOLDER_VARIABLE;
 const CHANNEL: &str = "https://conda.anaconda.org/conda-forge";
 const CHANNEL_VARIABLE: &str = "SIRDAR_CONDA_FORGE";
 
+/// There is one terminal, so all downloads draw on it together.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
 /// A file of the channel, and the programs that we keep of it.
 pub struct Package {
     pub file: &'static str,
@@ -31,16 +34,12 @@ pub struct Package {
 
 impl Package {
     /// The folder in `cache` that holds the package's programs. It exists whole or not at all.
-    pub async fn install(
-        &'static self,
-        cache: PathBuf,
-        progress: MultiProgress,
-    ) -> Result<PathBuf> {
+    pub async fn install(&'static self, cache: PathBuf) -> Result<PathBuf> {
         let folder = cache.join(self.stem());
         if !self.is_in(&folder) {
             // Not one of the runtime's threads, for which it would wait after a Ctrl-C.
             let (done, result) = oneshot::channel();
-            thread::spawn(move || done.send(self.fill(&cache, &progress)));
+            thread::spawn(move || done.send(self.fill(&cache)));
             result.await??;
         }
         Ok(folder)
@@ -54,7 +53,7 @@ impl Package {
         self.programs.iter().all(|program| folder.join(program).is_file())
     }
 
-    fn fill(&self, cache: &Path, progress: &MultiProgress) -> Result<()> {
+    fn fill(&self, cache: &Path) -> Result<()> {
         let unwritable = || {
             format!("cannot write to {}: make room there, or set XDG_CACHE_HOME", cache.display())
         };
@@ -70,7 +69,7 @@ impl Package {
         let channel = env::var(CHANNEL_VARIABLE).unwrap_or_else(|_| CHANNEL.to_owned());
         let url = format!("{}/linux-64/{}", channel.trim_end_matches('/'), self.file);
         let mut archive = tempfile::tempfile_in(cache).with_context(unwritable)?;
-        let bar = self.progress_bar(progress)?;
+        let bar = self.progress_bar()?;
         let downloaded = self.download(&url, &mut archive, &bar);
         bar.finish_and_clear();
         downloaded.map_err(|cause| {
@@ -89,9 +88,9 @@ impl Package {
         fs::rename(&partial, &folder).with_context(unwritable)
     }
 
-    fn progress_bar(&self, progress: &MultiProgress) -> Result<ProgressBar> {
+    fn progress_bar(&self) -> Result<ProgressBar> {
         let template = "Downloading {msg:36} {bar:24} {bytes:>10} of {total_bytes}";
-        let bar = progress.add(ProgressBar::new(self.size));
+        let bar = BARS.add(ProgressBar::new(self.size));
         if bar.is_hidden() {
             eprintln!("Downloading {} ({})", self.stem(), HumanBytes(self.size));
         }

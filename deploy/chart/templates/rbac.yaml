@@ -1,0 +1,6 @@
+{{- range $component := list "control" "agent" }}
+{{- if (get $.Values $component).enabled }}
+---
+{{ $.Files.Get (printf "files/rbac-%s.yaml" $component) }}
+{{- end }}
+{{- end }}
