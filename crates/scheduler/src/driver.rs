@@ -187,8 +187,7 @@ impl Driver {
     }
 
     fn keep_books(&mut self) {
-        for key in std::mem::take(&mut self.mirror.touched) {
-            let record = self.mirror.record(&key);
+        for (key, record) in self.mirror.take_records() {
             self.reporter.set_record(key, record);
         }
         self.reporter.set_queues(self.mirror.engine.queues());

@@ -7,7 +7,7 @@ use std::{
 
 use sirdar_api::{
     assignment,
-    core::{Key, Kind, Meta, Pod, Strings, Workload},
+    core::{ConfigMap, Key, Kind, Meta, Pod, Strings, Workload},
     group::{PodGroup, homes},
     vnpu::templates,
 };
@@ -23,8 +23,8 @@ use crate::{
 pub struct Mirror {
     pub engine: Engine,
     pub sources: Sources,
-    /// Groups whose PodGroup may have to be written, although their status is as it was.
-    pub touched: HashSet<Key>,
+    /// Groups whose record may have changed, and whether the engine still knows each.
+    touched: HashMap<Key, bool>,
     /// Malformed objects that have yet to be given their Event.
     pub complaints: Vec<Complaint>,
     options: Options,
@@ -76,7 +76,7 @@ impl Mirror {
         Self {
             engine: Engine::new(options.settings.clone()),
             sources,
-            touched: HashSet::new(),
+            touched: HashMap::new(),
             complaints: Vec::new(),
             options,
             catalog: Catalog::default(),
@@ -107,7 +107,9 @@ impl Mirror {
                 }
                 Change::Priorities => stale.priorities = true,
                 Change::Volumes => stale.volumes = true,
-                Change::Templates => stale.templates = true,
+                Change::Templates(config) => {
+                    stale.templates |= self.load_templates(config.as_deref())
+                }
             }
         }
         self.refresh(stale);
@@ -123,12 +125,19 @@ impl Mirror {
         self.rosters.get(group)?.waiting.get(uid)
     }
 
-    /// What the group's PodGroup should hold; `None` if the group has neither pods nor a PodGroup.
-    pub fn record(&self, key: &Key) -> Option<Record> {
-        let recorded = self.sources.groups.get(key);
-        let Some(roster) = self.rosters.get(key) else {
-            return recorded.map(|_| Record::default());
+    /// The records that may have changed since the last call; `None` for a group that is gone.
+    pub fn take_records(&mut self) -> Vec<(Key, Option<Record>)> {
+        let touched = std::mem::take(&mut self.touched);
+        let with_record = |(key, exists): (Key, bool)| {
+            let record = exists.then(|| self.record(&key).unwrap_or_default());
+            (key, record)
         };
+        touched.into_iter().map(with_record).collect()
+    }
+
+    fn record(&self, key: &Key) -> Option<Record> {
+        let recorded = self.sources.groups.get(key);
+        let roster = self.rosters.get(key)?;
         let earlier = recorded.map(|group| homes::read(&group.metadata)).unwrap_or_default();
         let earlier = earlier.iter().map(|(rank, node)| (*rank, node.as_str()));
         let automatic = roster.founder.as_ref().and_then(|pod| self.automatic(pod));
@@ -143,7 +152,7 @@ impl Mirror {
     }
 
     fn refresh(&mut self, mut stale: Stale) {
-        if stale.templates && self.load_templates() {
+        if stale.templates {
             stale
                 .nodes
                 .extend(self.sources.nodes.list().iter().map(|node| node.metadata.name.clone()));
@@ -225,7 +234,7 @@ impl Mirror {
             && roster.homes.get(&rank).is_none_or(|home| **home != *node)
         {
             roster.homes.insert(rank, node.into());
-            self.touched.insert(key.clone());
+            self.touched.insert(key.clone(), true);
         }
     }
 
@@ -282,7 +291,8 @@ impl Mirror {
                 waiting.iter().for_each(|pod| self.set_pod(pod, Some(&key)));
             }
         }
-        self.touched.insert(key);
+        let exists = recorded.is_some() || self.rosters.contains_key(&key);
+        self.touched.insert(key, exists);
     }
 
     fn group_spec(&self, key: &Key, recorded: Option<&PodGroup>) -> Option<GroupSpec> {
@@ -343,10 +353,10 @@ impl Mirror {
     }
 
     /// Whether the templates changed. A broken file changes nothing.
-    fn load_templates(&mut self) -> bool {
-        let catalog = match self.sources.templates.get(&templates::config_map()) {
+    fn load_templates(&mut self, config: Option<&ConfigMap>) -> bool {
+        let catalog = match config {
             None => Catalog::default(),
-            Some(config) => match templates::read(&config) {
+            Some(config) => match templates::read(config) {
                 Ok(catalog) => catalog,
                 Err(bad) => {
                     let message = format!("the last good templates stay in force: {bad}");

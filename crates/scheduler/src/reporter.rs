@@ -179,6 +179,10 @@ impl Shared {
             return Ok(None);
         };
         let now = wire_time(Timestamp::now());
+        let is_forming = |why: &Explanation| lacks_pods(why) || why.cause == Cause::NoGroup;
+        let patience = CREATION
+            .checked_sub(changed.elapsed())
+            .filter(|_| wanted.waiting.as_ref().is_some_and(is_forming));
         let groups = &self.sources.groups;
         match (groups.get(key), &record.automatic) {
             (Some(recorded), _) if self.is_abandoned(&recorded) => {
@@ -186,6 +190,7 @@ impl Shared {
             }
             (Some(recorded), _) => {
                 if let Some(write) = status::group_patch(&recorded, &wanted, &record, now)
+                    && !(write.is_cosmetic && patience.is_some())
                     && self.is_due(key, &write, reword).await
                 {
                     let written = groups.patch(key, &write.patch).await?;
@@ -200,10 +205,7 @@ impl Shared {
             }
             (None, _) => {}
         }
-        let Some(why) = &wanted.waiting else { return Ok(None) };
-        if (lacks_pods(why) || why.cause == Cause::NoGroup) && changed.elapsed() < CREATION {
-            return Ok(Some(CREATION.saturating_sub(changed.elapsed())));
-        }
+        let (Some(why), None) = (&wanted.waiting, patience) else { return Ok(patience) };
         let mut written = 0;
         for pod in wanted.pending.iter().filter_map(|pod| self.sources.pod(pod)) {
             let Some(write) = status::pod_patch(&pod, why, now) else { continue };

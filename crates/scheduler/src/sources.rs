@@ -45,7 +45,8 @@ pub enum Change {
     Namespace(Key),
     Priorities,
     Volumes,
-    Templates,
+    /// Every version counts, since the last good one stays in force.
+    Templates(Option<Arc<ConfigMap>>),
 }
 
 impl Sources {
@@ -79,7 +80,9 @@ impl Sources {
         let (sender, receiver) = unbounded_channel();
         let of_owner =
             |owner: &Meta| Change::Group(PodGroup::automatic_key(&owner.namespace, &owner.uid));
-        forward(&self.templates, &sender, |_| Change::Templates);
+        let templates = sender.clone();
+        self.templates
+            .on_change(move |_, new| drop(templates.send(Change::Templates(new.cloned()))));
         forward(&self.namespaces, &sender, |meta| Change::Namespace(meta.key()));
         forward(&self.queues, &sender, |meta| Change::Queue(meta.key()));
         forward(&self.budgets, &sender, |meta| Change::Budget(meta.key()));

@@ -15,6 +15,8 @@ use super::policy::policy;
 pub struct Automatic {
     pub owner: Owner,
     pub spec: PodGroupSpec,
+    /// Its pods are replicas that work alone, and not the ranks of one job.
+    pub independent: bool,
 }
 
 /// `priority` is the value of its priority class, if that exists.
@@ -74,7 +76,10 @@ pub fn automatic(pod: &Pod, workload: Option<&Workload>) -> Automatic {
         priority_class_name: pod.spec.priority_class_name.clone().unwrap_or_default(),
         ..PodGroupSpec::default()
     };
-    Automatic { owner: Owner { block_owner_deletion: false, ..owner }, spec }
+    let of_a_job = [steering::RING_CONTROLLER, steering::SP_BLOCK, steering::LEVELS];
+    let independent = number(group::GROUP_MIN_MEMBER).is_none_or(|least| least <= 1)
+        && of_a_job.iter().all(|key| steering::value(meta, key).is_none());
+    Automatic { owner: Owner { block_owner_deletion: false, ..owner }, spec, independent }
 }
 
 /// `pod` is any of its members, and `recorded` its PodGroup, once that has been made.
@@ -85,14 +90,14 @@ pub fn read_automatic(
     recorded: Option<&PodGroup>,
 ) -> GroupSpec {
     let recorded = recorded.map(|group| read(group, None));
-    let of_a_job = [steering::RING_CONTROLLER, steering::SP_BLOCK, steering::LEVELS];
+
     let created = super::created(pod);
     GroupSpec {
         key: super::key(key),
         queue: automatic.spec.queue.as_str().into(),
         created: recorded.as_ref().map_or(created, |group| group.created.min(created)),
         min_member: automatic.spec.min_member,
-        independent: of_a_job.iter().all(|key| steering::value(pod, key).is_none()),
+        independent: automatic.independent,
         lasting: never_ends(&automatic.owner),
         started: recorded.as_ref().is_some_and(|group| group.started),
         previous_nodes: recorded.map(|group| group.previous_nodes).unwrap_or_default(),
