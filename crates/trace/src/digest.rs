@@ -175,18 +175,20 @@ impl Digest {
         let numbered =
             |&(step, breakdown): &(Option<u32>, _)| Some(StepBreakdown { step: step?, breakdown });
         digest.steps = summaries.steps.iter().filter_map(numbered).collect();
-        if summaries.kernels.is_empty() && !digest.collectives.is_empty() {
-            digest.spread_computing();
+        // Not every rank need have a kernel list, so all date their beginning in the same way.
+        if let Some(last_end) = digest.collectives.iter().map(|call| call.end).max() {
+            digest.origin = digest.origin.min(last_end - whole.total_ns().min(LONGEST_WORK));
+            digest.marks.insert(0, (digest.origin, Usage::default()));
+            if summaries.kernels.is_empty() {
+                digest.spread_computing();
+            }
         }
         digest
     }
 
     /// With no kernel list, assumes that the computing filled the time between collectives evenly.
     fn spread_computing(&mut self) {
-        self.extent.0 =
-            self.extent.0.min(self.extent.1 - self.breakdown.total_ns().min(LONGEST_WORK));
-        self.origin = self.extent.0;
-        self.marks.insert(0, (self.origin, Usage::default()));
+        self.extent.0 = self.origin;
         let computing = self.breakdown.computing_ns
             - (self.breakdown.communication_ns - self.breakdown.communication_not_overlapped_ns);
         let share = computing as f64 / (computing as f64 + self.breakdown.free_ns as f64).max(1.0);

@@ -55,6 +55,9 @@ pub struct About {
     /// The last end of a slice.
     #[serde(serialize_with = "digits::optional")]
     pub end_ns: Option<i64>,
+    /// The time of the first event of any kind. Counters can begin long before the slices.
+    #[serde(serialize_with = "digits::optional")]
+    pub first_event_ns: Option<i64>,
     pub steps: Vec<u32>,
     pub collectives: usize,
     /// Events of kinds that are not imported, such as samples and asynchronous spans.

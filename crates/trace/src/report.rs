@@ -194,17 +194,21 @@ fn notes(analysis: &Analysis, accounts: &[Account]) -> Vec<String> {
         latest.filter(|(digest, account)| account.excused > digest.breakdown.total_ns() / 100)
     {
         let (rank, late) = (digest.about.rank, Span(account.excused));
-        notes.push(format!("Rank {rank} began recording {late} after others; the waiting that this caused is not held against it."));
+        notes.push(format!("Rank {rank} began recording later than others; the {late} that they first waited for it is not held against it."));
     }
     notes
 }
 
-/// `rank 3`, or `ranks 0-7, 12`. The numbers are in order.
+/// `rank 3`, or `ranks 0-7, 12`.
 pub fn name_ranks(ranks: &[u32]) -> String {
+    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, ranges(ranks))
+}
+
+/// Numbers in order, with runs shortened: `0-7, 12`.
+pub fn ranges(numbers: &[u32]) -> String {
     let run = |run: &[u32]| match run {
         [first, _, .., last] => format!("{first}-{last}"),
         _ => run.iter().map(u32::to_string).collect::<Vec<_>>().join(", "),
     };
-    let runs: Vec<_> = ranks.chunk_by(|a, b| b.wrapping_sub(*a) == 1).map(run).collect();
-    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, runs.join(", "))
+    numbers.chunk_by(|a, b| b.wrapping_sub(*a) == 1).map(run).collect::<Vec<_>>().join(", ")
 }

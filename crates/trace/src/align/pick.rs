@@ -63,6 +63,7 @@ pub struct Offset {
     pub view_offset_ns: i64,
     pub method: Method,
     /// Absent when the rank was reached through others.
+    #[serde(skip)]
     pub slice: Option<SliceId>,
     /// Insight's `processId`.
     pub pids: Vec<String>,

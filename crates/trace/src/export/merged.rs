@@ -37,9 +37,9 @@ struct Place {
 }
 
 impl<'a> Merged<'a> {
-    /// The earliest time of these ranks on the base's clock.
+    /// The earliest time of these ranks on the base's clock. Perfetto drops what comes before 0.
     pub fn origin<'r>(ranks: impl Iterator<Item = &'r About>, clocks: &Clocks) -> i64 {
-        let starts = ranks.filter_map(|about| Some((about.start_ns?, clocks.of(about.rank))));
+        let starts = ranks.filter_map(|about| Some((about.first_event_ns?, clocks.of(about.rank))));
         starts
             .map(|(start, sides)| sides.host.to_base(start).min(sides.device.to_base(start)))
             .min()
@@ -171,7 +171,8 @@ impl<'a> Merged<'a> {
     /// Names a new process, or a new thread of `pid`. Returns its id, which is also its order.
     fn declare(&mut self, what: &str, pid: Option<u32>, name: &str) -> Result<u32> {
         self.last_id += 1;
-        let (id, name) = (self.last_id, Value::from(name));
+        let (id, name) =
+            (self.last_id, Value::from(if name.is_empty() { "unnamed" } else { name }));
         let ids = format!(r#""ph":"M","pid":{},"tid":{id}"#, pid.unwrap_or(id));
         self.event(format_args!(r#"{{{ids},"name":"{what}_name","args":{{"name":{name}}}}}"#))?;
         self.event(format_args!(

@@ -58,8 +58,15 @@ impl<'a> Builder<'a> {
         })
     }
 
+    /// Notes the time of an event, whether or not it is kept.
+    pub fn saw(&mut self, time: i64) {
+        self.about.first_event_ns =
+            Some(self.about.first_event_ns.map_or(time, |first| first.min(time)));
+    }
+
     /// Counts a slice, whether or not it is kept.
     pub fn count(&mut self, start: i64, duration: i64) {
+        self.saw(start);
         let about = &mut self.about;
         about.slices += 1;
         about.start_ns = Some(about.start_ns.map_or(start, |first| first.min(start)));
@@ -87,6 +94,7 @@ impl<'a> Builder<'a> {
 
     pub fn sample(&mut self, lane: u32, name: &str, time: i64, value: f64) {
         self.point(lane, time);
+        self.saw(time);
         let index =
             *self.counter_by_name.entry((lane, self.names.intern(name))).or_insert_with(|| {
                 self.counters.push(Counter { lane, name: name.to_owned(), ..Counter::default() });
@@ -101,7 +109,12 @@ impl<'a> Builder<'a> {
         let rows =
             self.drafts.iter_mut().flat_map(|draft| &mut draft.rows).map(|row| &mut row.start);
         let samples = self.counters.iter_mut().flat_map(|counter| &mut counter.times);
-        let extent = self.about.start_ns.iter_mut().chain(&mut self.about.end_ns);
+        let extent = self
+            .about
+            .start_ns
+            .iter_mut()
+            .chain(&mut self.about.end_ns)
+            .chain(&mut self.about.first_event_ns);
         rows.chain(samples).chain(extent).for_each(|time| *time += base);
         self.points().for_each(|point| point.time += base);
     }

@@ -124,9 +124,13 @@ impl<'a, 'k> Importer<'a, 'k> {
         self.events += u64::from(event.phase != 0);
         let start = match (event.phase, event.start) {
             (b'M', _) => return self.metadata(event),
-            (0, _) | (b'X' | b'B' | b'E', None) => return self.unplaced.add(origin.position()),
-            (_, start) => start.unwrap_or(0),
+            (0, _) | (b'X' | b'B' | b'E' | b's' | b't' | b'f' | b'C' | b'i' | b'I', None) => {
+                return self.unplaced.add(origin.position());
+            }
+            (_, Some(start)) => start,
+            (_, None) => return self.builder.about.other_events += 1,
         };
+        self.builder.saw(start);
         self.latest = self.latest.max(start);
         match event.phase {
             b'X' => self.slice(event, start, origin),

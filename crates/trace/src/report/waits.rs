@@ -97,9 +97,13 @@ impl Ledger<'_> {
                     run_up.map(|run_up| run_up.saturating_sub(call.start - origins[member.index]));
                 let wait = longer.map_or(whole, |longer| longer.clamp(0, whole));
                 origins[member.index] += whole - wait;
-                if previous.is_none() {
-                    self.accounts[last.index].excused =
-                        self.accounts[last.index].excused.max(whole - wait);
+                if run_up.is_some() {
+                    let began = |index: usize| {
+                        analysis.clocks[index].to_base(analysis.digests[index].origin)
+                    };
+                    let later = began(last.index).saturating_sub(began(member.index));
+                    let excused = &mut self.accounts[last.index].excused;
+                    *excused = later.min(whole - wait).max(*excused);
                 }
 
                 let until = analysis.clocks[member.index].to_base(call.start + member.wait_ns);

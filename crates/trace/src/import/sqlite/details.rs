@@ -29,7 +29,13 @@ pub(super) fn counters(
     builder: &mut Builder<'_>,
 ) -> Result<(), String> {
     if !builder.keeps_all() {
-        return Ok(());
+        let mut sampled = COUNTERS.map(|(table, ..)| table).to_vec();
+        sampled.dedup();
+        return sampled.into_iter().try_for_each(|table| {
+            tables.scan(table, ["timestampNs"], |_, [at]| {
+                time(at).into_iter().for_each(|at| builder.saw(at))
+            })
+        });
     }
     for (table, column, [unit, kind]) in COUNTERS {
         tables.scan(table, ["timestampNs", column, unit, kind], |_, [at, value, unit, kind]| {
