@@ -2,11 +2,13 @@
 //!
 //! This crate must not know Kubernetes. It reports what the hardware says and judges nothing.
 
+mod dcmi;
 mod facts;
 mod readings;
 pub mod simulated;
 mod wiring;
 
+pub use dcmi::{Dcmi, DcmiOptions};
 pub use facts::{
     Address, Assertion, Chip, FaultEvent, Health, Inventory, Process, Severity, Slice, SuperPod,
 };

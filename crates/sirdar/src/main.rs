@@ -52,7 +52,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(commands::agent::with_two_dashes(std::env::args_os()));
     cli.logging.start();
     let outcome = match cli.command {
         Command::Lab(args) => commands::lab::run(args),

@@ -1,0 +1,91 @@
+//! Readings, in our units.
+
+use sirdar_npu::Family;
+
+use super::library::{Library, out};
+use crate::{Address, Ecc, Hbm, Memory, Readings, SliceUse};
+
+const AI_CORE_CLOCK: i32 = 7;
+const HBM_ECC: i32 = 2;
+
+impl Library {
+    pub fn read_telemetry(&self, chip: Address) -> Readings {
+        let is_percent = |percent: &u32| *percent <= 100;
+        let rate = |what, kind| {
+            self.optional(chip, what, || out(|it| self.utilization(chip, kind, it)))
+                .filter(is_percent)
+        };
+        // Newer drivers give all four in one call.
+        let all = self.optional(chip, "utilizations", || out(|all| self.utilizations(chip, all)));
+        let deciwatts = self.optional(chip, "power", || match self.family.get() {
+            Some(Family::Ascend310P) => out(|power| self.card_power(chip.card, power)),
+            _ => out(|power| self.power(chip, power)),
+        });
+        let hbm = self
+            .optional(chip, "hbm", || out(|info| self.hbm_info(chip, info)))
+            .filter(|it| it.memory_size > 0);
+        let ecc = hbm.and_then(|_| {
+            self.optional(chip, "ecc", || out(|info| self.ecc_info(chip, HBM_ECC, info)))
+        });
+        Readings {
+            core_percent: all.map(|it| it.core).filter(is_percent).or_else(|| rate("core rate", 2)),
+            vector_percent: all
+                .map(|it| it.vector)
+                .filter(is_percent)
+                .or_else(|| rate("vector rate", 12)),
+            overall_percent: all
+                .map(|it| it.overall)
+                .filter(is_percent)
+                .or_else(|| rate("overall rate", 13)),
+            cube_percent: all
+                .map(|it| it.cube)
+                .filter(is_percent)
+                .or_else(|| rate("cube rate", 14)),
+            celsius: self.optional(chip, "temperature", || out(|it| self.temperature(chip, it))),
+            watts: deciwatts.map(|deciwatts| f64::from(deciwatts) / 10.0),
+            volts: self
+                .optional(chip, "voltage", || out(|it| self.voltage(chip, it)))
+                .map(|it| f64::from(it) / 100.0),
+            core_mhz: self
+                .optional(chip, "clock", || out(|mhz| self.frequency(chip, AI_CORE_CLOCK, mhz))),
+            ddr: self.ddr(chip),
+            hbm: hbm.map(|it| Hbm {
+                memory: Memory { total_mib: it.memory_size, used_mib: it.memory_usage },
+                celsius: it.temp,
+                bandwidth_percent: it.bandwidth_percent,
+                percent: rate("hbm rate", 6),
+            }),
+            hbm_ecc: ecc.map(|it| Ecc {
+                enabled: it.enabled != 0,
+                single: it.single,
+                double: it.double,
+                lifetime_single: it.total_single,
+                lifetime_double: it.total_double,
+                pages_retired_for_single: it.single_isolated,
+                pages_retired_for_double: it.double_isolated,
+            }),
+            slices: self.slice_use(chip),
+        }
+    }
+
+    pub fn ddr(&self, chip: Address) -> Option<Memory> {
+        let info = self.optional(chip, "ddr", || out(|info| self.memory_info(chip, info)))?;
+        let used_mib = info.memory_size.saturating_sub(info.memory_available);
+        (info.memory_size > 0).then_some(Memory { total_mib: info.memory_size, used_mib })
+    }
+
+    fn slice_use(&self, chip: Address) -> Vec<SliceUse> {
+        let of_slice = |id| {
+            let cores = self.vdev_info(chip, id).ok()?.computing.aic as u16;
+            let it = self.optional(chip, "slice use", || self.vdev_activity(chip, id))?.computing;
+            let used_mib = it.vdev_memory_total.saturating_sub(it.vdev_memory_free);
+            let memory = Memory { total_mib: it.vdev_memory_total, used_mib };
+            Some(SliceUse { id, cores, core_percent: it.vdev_percent, memory })
+        };
+        self.optional(chip, "slices", || self.slice_ids(chip))
+            .into_iter()
+            .flatten()
+            .filter_map(of_slice)
+            .collect()
+    }
+}
