@@ -82,12 +82,12 @@ impl Engine {
     pub fn decide(&mut self, now: Time) -> Vec<Decision> {
         let mut decisions = Vec::new();
         self.waitlist.ring_alarms(now);
-        if self.next_victim_search().is_some_and(|at| at <= now) {
-            self.victim_search = None;
-            self.waitlist.wake_lines(|watch| watch.victims);
-        }
         loop {
             self.spread_news();
+            if self.next_victim_search().is_some_and(|at| at <= now) {
+                self.victim_search = None;
+                self.waitlist.wake_lines(|watch| watch.victims);
+            }
             let Some(gang) = self.take_turn() else { break };
             self.attempt(gang, now, &mut decisions);
         }
@@ -106,7 +106,7 @@ impl Engine {
     fn next_victim_search(&self) -> Option<Time> {
         self.victim_search
             .filter(|(seen, _)| *seen != self.version)
-            .map(|(_, at)| at + self.settings.retry_after)
+            .map(|(_, at)| at + self.settings.retry_after.max(Time::from_millis(1)))
     }
 
     /// The due gang whose turn it is.
@@ -176,8 +176,11 @@ impl Engine {
         let ended = gang.completed || census.succeeded + census.failed >= minimum;
         gang.completed = ended && census.waiting + census.seated() == 0;
         let half_bound = gang.is_half_bound(&census);
-        if !half_bound {
+        if gang.started || census.seated() == 0 {
             gang.torn_since = None;
+        }
+        if census.waiting + census.booked == 0 {
+            gang.failed_rounds = 0;
         }
         let seniority = Seniority {
             half_bound: Reverse(half_bound),
@@ -191,6 +194,7 @@ impl Engine {
         let (queue, unused) = (gang.queue, gang.spec.is_none() && gang.members.is_empty());
         let whole = census.placed() >= minimum;
         let idle = unused || gang.completed || (census.waiting == 0 && whole);
+        self.version += u64::from(!idle || gang.wait.is_some());
         if idle || whole || (was_started && !gang.started) {
             self.set_admission(id, Admission::Waiting);
         }

@@ -100,6 +100,13 @@ impl Fleet {
         Some(seat)
     }
 
+    /// Adds a seated pod to the mix.
+    pub fn learn_from(&mut self, id: PodId) {
+        if let Some(node) = self.pods[id].node() {
+            self.mix.observe(&self.pods[id], &self.nodes[node], self.nodes.span());
+        }
+    }
+
     pub fn set_reservation(&mut self, id: NodeId, reservation: Option<Reservation>) {
         let slot = &mut self.nodes[id].reservation;
         self.reserved_nodes =

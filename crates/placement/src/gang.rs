@@ -35,6 +35,8 @@ pub(crate) struct Gang {
     pub previous: HashMap<u32, Name>,
     /// Not to be tried before then.
     pub paused_until: Time,
+    /// How often in a row some of its binds have failed.
+    pub failed_rounds: u32,
     /// When it was first found partly bound without having started.
     pub torn_since: Option<Time>,
     pub reserved: Vec<NodeId>,
@@ -115,6 +117,7 @@ impl Gang {
             completed: false,
             previous: HashMap::default(),
             paused_until: Time::ZERO,
+            failed_rounds: 0,
             torn_since: None,
             reserved: Vec::new(),
             last_reserving: None,

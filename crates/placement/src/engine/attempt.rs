@@ -126,31 +126,37 @@ impl Engine {
             )
             .into());
         };
-        if let Some(why) = &spec.invalid {
+        let census = gang.census(&self.fleet);
+        let torn = gang.is_half_bound(&census) && census.booked == 0 && !gang.is_independent();
+        if torn
+            && gang.torn_since.is_some_and(|since| since + self.settings.completion_timeout <= now)
+        {
+            self.release_gang(id, decisions);
+            return Ok(());
+        } else if let Some(why) = &spec.invalid {
             return Err(Wait::invalid(why).into());
         } else if let Some((summary, remedy)) = &self.queues.all[gang.queue].flaw {
             return Err(Wait::because(Cause::Queue, summary, remedy).into());
-        } else if now < gang.paused_until {
+        } else if torn {
+            self.gangs[id].torn_since.get_or_insert(now);
+        }
+        if now < self.gangs[id].paused_until {
             return Err(Blocked { wait: None, line: None });
         }
-        let census = gang.census(&self.fleet);
-        let torn = gang.is_half_bound(&census) && census.booked == 0 && !gang.is_independent();
-        let outcome = self.place(id, census.placed() == 0, now, decisions);
-        if outcome.is_err()
-            && torn
-            && *self.gangs[id].torn_since.get_or_insert(now) + self.settings.completion_timeout
-                <= now
-        {
-            let bound: Vec<_> = (self.gangs[id].members.iter().copied())
-                .filter(|&pod| self.fleet.pods[pod].standing() == Standing::Bound)
-                .collect();
-            decisions.push(Decision::Release {
-                group: self.gangs[id].key.clone(),
-                pods: self.doom(&bound),
-            });
-            return Ok(());
-        }
-        outcome
+        self.place(id, census.placed() == 0, now, decisions)
+    }
+
+    /// Gives up on completing a half-bound gang.
+    fn release_gang(&mut self, id: GangId, decisions: &mut Vec<Decision>) {
+        let gang = &self.gangs[id];
+        let bound: Vec<_> = gang
+            .members
+            .iter()
+            .copied()
+            .filter(|&pod| self.fleet.pods[pod].standing() == Standing::Bound)
+            .collect();
+        decisions.push(Decision::Release { group: gang.key.clone(), pods: self.doom(&bound) });
+        self.stop_keeping(id);
     }
 
     fn place(
@@ -235,7 +241,7 @@ impl Engine {
     fn book(&mut self, job: &Job, Placed { member, seat, takes }: Placed) -> Binding {
         self.fleet.pods[member.pod].rank = member.rank;
         self.note_seated(member.pod);
-        self.fleet.mix.observe(&member.shape.ask, self.fleet.nodes.span());
+        self.fleet.learn_from(member.pod);
         let node = &self.fleet.nodes[seat.node];
         let note = member.shape.ask.chips.iter().zip(&takes).find_map(|(request, take)| {
             match (&request.amount, take) {

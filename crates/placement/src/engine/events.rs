@@ -35,6 +35,9 @@ impl Engine {
     pub fn set_pod(&mut self, mut spec: PodSpec) {
         let mut requests = self.fleet.resources.amounts(&take(&mut spec.requests));
         requests.set(Resource::PODS, 1);
+        for meter in spec.chips.iter().filter_map(|request| request.metered_as.as_ref()) {
+            self.fleet.resources.id(meter);
+        }
         let ask = self.asks.intern(Ask {
             requests,
             chips: take(&mut spec.chips),
@@ -122,23 +125,34 @@ impl Engine {
         }
     }
 
-    /// Undoes the booking of a pod whose bind has certainly failed. Its node is kept for its gang,
-    /// which is tried again after a pause.
+    /// Undoes the booking of a pod whose bind has certainly failed. Its gang is tried again after a
+    /// pause that doubles with each such round; if that leaves it half bound, the node is kept for it.
     pub fn release(&mut self, uid: &str, now: Time) {
+        const MOST_DOUBLINGS: u32 = 6;
         let Some(&id) = self.pod_ids.get(uid) else { return };
         let pod = &self.fleet.pods[id];
-        let (Some(gang), Some(node), None) = (pod.gang, pod.node(), &pod.spec.bound) else {
+        let (Some(gang_id), Some(node), None) = (pod.gang, pod.node(), &pod.spec.bound) else {
             return;
         };
         let requests = pod.ask.requests.clone();
         self.unseat(id);
         self.fleet.pods[id].rank = self.fleet.pods[id].spec.rank;
-        if self.fleet.nodes[node].present && self.fleet.nodes[node].reservation.is_none() {
-            self.keep_nodes(gang, vec![(node, requests)], true);
+        let gang = &mut self.gangs[gang_id];
+        if gang.paused_until <= now {
+            gang.paused_until =
+                now + self.settings.retry_after * (1 << gang.failed_rounds.min(MOST_DOUBLINGS));
+            gang.failed_rounds += 1;
+        }
+        if gang.is_half_bound(&gang.census(&self.fleet)) && !gang.is_independent() {
+            gang.torn_since.get_or_insert(now);
+            if self.fleet.nodes[node].present {
+                self.keep_nodes(gang_id, vec![(node, requests)], true);
+            }
+        } else {
+            self.stop_keeping(gang_id);
         }
         self.fleet.forget_if_unused(node);
-        self.gangs[gang].paused_until = now + self.settings.retry_after;
-        self.news.gangs.insert(gang);
+        self.news.gangs.insert(gang_id);
     }
 
     /// Notes that a pod which was to be evicted or released stays. The gang that waited for it
@@ -223,7 +237,7 @@ impl Engine {
             self.fleet.put(id, seat);
             self.note_seated(id);
             if vacated.is_none() && gang.is_some() {
-                self.fleet.mix.observe(&self.fleet.pods[id].ask, self.fleet.nodes.span());
+                self.fleet.learn_from(id);
             }
         }
         vacated.into_iter().for_each(|node| self.fleet.forget_if_unused(node));

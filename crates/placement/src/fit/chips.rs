@@ -266,9 +266,11 @@ fn soft(
     let (chip, _, share, sum) = fitting.min_by_key(|&(chip, load, _, sum)| {
         let used = load.map_or(0, |load| chip_load(node, chip, load)) as i64;
         match (request.chip_order, mix) {
-            (Packing::LeastWaste, Some(mix)) => {
-                (mix.chip_waste(chip, Some(Load::Soft(sum))) - mix.chip_waste(chip, load), -used)
-            }
+            (Packing::LeastWaste, Some(mix)) => (
+                mix.chip_waste(node, chip, Some(Load::Soft(sum)))
+                    - mix.chip_waste(node, chip, load),
+                -used,
+            ),
             (Packing::LeastWaste | Packing::Binpack, _) => (0, -used),
             (Packing::Spread, _) => (0, used),
         }
