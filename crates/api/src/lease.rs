@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 use crate::core::{Key, Kind, Meta, Timestamp};
 
+/// All replicas in a namespace share one Lease, whichever parts a rolling update gives them.
+pub const NAME: &str = "sirdar";
 /// On the pod of the leading replica, as `"true"`, so that the gRPC Service can select it.
 pub const LEADER_LABEL: &str = "sirdar/leader";
 

@@ -11,16 +11,13 @@ use futures::FutureExt;
 use serde_json::json;
 use sirdar_api::{
     core::{Key, Object, Timestamp},
-    lease::Lease,
+    lease::{self, Lease},
 };
 use sirdar_cluster::{Client, Cluster, Error, Part, Scope};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout, timeout_at},
 };
-
-/// All replicas in a namespace share one Lease, whichever parts a rolling update gives them.
-const LEASE_NAME: &str = "sirdar";
 
 #[derive(Clone)]
 pub struct Election {
@@ -44,7 +41,7 @@ impl Election {
         Ok(Self {
             cluster: cluster.clone(),
             client: cluster.unfenced(),
-            key: Key::new(cluster.default_namespace(), LEASE_NAME),
+            key: Key::new(cluster.default_namespace(), lease::NAME),
             identity: format!("{host}_{}", uuid::Uuid::new_v4()),
             duration: Duration::from_secs(duration.as_secs()),
         })

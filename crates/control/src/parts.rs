@@ -2,7 +2,6 @@
 
 use std::{fmt, str::FromStr};
 
-use futures::FutureExt;
 use prometheus_client::registry::Registry;
 use sirdar_cluster::{Cluster, Part};
 
@@ -31,7 +30,6 @@ impl PartName {
         }
     }
 
-    #[allow(unused_variables)]
     pub(crate) async fn start(
         self,
         cluster: &Cluster,
@@ -55,7 +53,6 @@ impl PartName {
             Self::Recovery => {
                 sirdar_recovery::start(cluster, options.recovery.clone(), metrics).await
             }
-            // serving
             Self::Serving => sirdar_serving::start(cluster, options.serving.clone(), metrics).await,
         }
     }

@@ -1,6 +1,7 @@
 //! The `sirdar` command line: it parses arguments and wires crates together, and knows no rule.
 
 mod commands;
+mod culprits;
 mod logging;
 mod output;
 mod runtime;
@@ -31,6 +32,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See jobs, a fault, slices, a service and a slow rank on a simulated cluster
+    Demo(commands::demo::Args),
     /// Run a local Kubernetes cluster with simulated Ascend nodes
     Lab(commands::lab::Args),
     /// Print every CustomResourceDefinition, for `kubectl apply -f -`
@@ -41,20 +44,31 @@ enum Command {
     Agent(commands::agent::Args),
     /// List nodes, chips, jobs, queues or services
     Get(commands::get::Args),
+    /// Explain why a pod, a job or a service waits, or restarted
+    Why(commands::why::Args),
+    /// Show the cluster, live, in the browser
+    Ui(commands::ui::Args),
     /// Isolate, release or reset a chip
     Chip(commands::chip::Args),
     /// Schedule the jobs in a file onto its nodes, with no cluster
     Replay(commands::replay::Args),
     /// Load, align and explain multi-rank profiler traces
     Trace(commands::trace::Args),
+    /// Check that a cluster is ready for Sirdar, and say what to do if not
+    Doctor(commands::doctor::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse_from(commands::agent::with_two_dashes(std::env::args_os()));
-    cli.logging.start();
+    // The demo narrates by itself.
+    cli.logging.start(if matches!(cli.command, Command::Demo(_)) { "error" } else { "info" });
     let outcome = match cli.command {
+        Command::Demo(args) => commands::demo::run(args),
+        Command::Why(args) => commands::why::run(args),
+        Command::Ui(args) => commands::ui::run(args),
+        Command::Doctor(args) => commands::doctor::run(args),
         Command::Lab(args) => commands::lab::run(args),
         Command::Crds(args) => commands::crds::run(args),
         Command::Control(args) => commands::control::run(args),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use sirdar_cluster::Cluster;
 use tokio::signal::unix::{SignalKind, signal};
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct ClusterArgs {
     /// The kubeconfig [default: as kubectl finds it, or the pod's service account]
     #[arg(long, global = true, value_name = "FILE")]

@@ -2,8 +2,11 @@
 
 use std::{fmt::Display, time::Duration};
 
-use sirdar_api::core::Timestamp;
-use sirdar_npu::PhysicalId;
+use sirdar_api::{
+    core::{Resources, Timestamp},
+    report::VENDOR,
+};
+use sirdar_scheduler::QueueUse;
 use sirdar_view::{JobRow, NodeRow, ServiceRow};
 
 use crate::output::Table;
@@ -110,7 +113,7 @@ pub fn jobs(jobs: &[JobRow]) -> Table {
 pub fn placement(job: &JobRow) -> Table {
     let mut table = Table::new(&["RANK", "POD", "PHASE", "NODE", "CHIPS"]);
     for pod in &job.pods {
-        let chips = ranges(&pod.chips)
+        let chips = ranges(pod.chips.iter().map(|chip| chip.0.into()))
             + &pod.slice.as_ref().map(|slice| format!(" ({slice})")).unwrap_or_default();
         table.row(&[&or_blank(&pod.rank), &pod.name, &pod.phase, &or_blank(&pod.node), &chips]);
     }
@@ -122,6 +125,34 @@ pub fn restarts(job: &JobRow) -> Table {
     for restart in &job.history {
         let lost = span(restart.time_lost_s) + if restart.ended.is_none() { " so far" } else { "" };
         table.row(&[&format_args!("{:.0}", restart.began), &lost, &restart.what]);
+    }
+    table
+}
+
+pub fn queues(queues: &[QueueUse]) -> Table {
+    let chips = |amounts: &Resources| {
+        let of_npus = amounts
+            .iter()
+            .filter_map(|(name, amount)| Some(format!("{amount} {}", name.strip_prefix(VENDOR)?)));
+        joined(of_npus, ", ")
+    };
+    let mut table = Table::new(&[
+        "QUEUE", "PARENT", "STATE", "WEIGHT", "HELD", "SHARE", "LIMIT", "RUNNING", "WAITING",
+    ]);
+    for it in queues {
+        let [held, share, limit] = [&it.allocated, &it.deserved, &it.capability].map(chips);
+        let waiting = it.pending + it.inqueue;
+        table.row(&[
+            &it.name,
+            &it.parent,
+            &it.state,
+            &it.weight,
+            &held,
+            &share,
+            &limit,
+            &it.running,
+            &waiting,
+        ]);
     }
     table
 }
@@ -195,8 +226,9 @@ fn age(since: Option<Timestamp>) -> String {
 }
 
 /// Such as `0-3,6`.
-fn ranges(chips: &[PhysicalId]) -> String {
-    let runs = chips.chunk_by(|a, b| a.0.checked_add(1) == Some(b.0)).map(|run| match run {
+pub fn ranges(numbers: impl Iterator<Item = u32>) -> String {
+    let numbers: Vec<_> = numbers.collect();
+    let runs = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => joined(run, ""),
     });
@@ -209,7 +241,7 @@ mod tests {
 
     #[test]
     fn chips_and_times_are_short() {
-        assert_eq!(ranges(&[0, 1, 2, 3, 6, 8, 9].map(PhysicalId)), "0-3,6,8-9");
+        assert_eq!(ranges([0, 1, 2, 3, 6, 8, 9].into_iter()), "0-3,6,8-9");
         assert_eq!(
             [0.31, 7.0, 119.9, 7199.0, 200_000.0, -1.0].map(span),
             ["0.3s", "7s", "119s", "119m", "2d", "0s"]

@@ -51,6 +51,12 @@ enum What {
     /// AscendJobs, Volcano Jobs, and whatever else has a PodGroup
     #[command(alias = "job")]
     Jobs(Selection),
+    /// Queues, with the chips that each holds against its share and its limit
+    #[command(alias = "queue")]
+    Queues {
+        /// Only these queues
+        names: Vec<String>,
+    },
     /// Inference services, with their roles in the order in which they start
     #[command(alias = "service")]
     Services(Selection),
@@ -97,6 +103,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 let jobs = Jobs::watch(cluster, selection.scope()).await?.rows(Timestamp::now());
                 let jobs = named(jobs, &selection.names, "job", |job| &job.name)?;
                 print(output, "jobs", &jobs, || tables::jobs(&jobs))
+            }
+            What::Queues { names } => {
+                let queues =
+                    named(sirdar_scheduler::queues(cluster).await?, names, "queue", |queue| {
+                        &queue.name
+                    })?;
+                print(output, "queues", &queues, || tables::queues(&queues))
             }
             What::Services(selection) => {
                 let services = Services::watch(cluster, selection.scope()).await?.rows();

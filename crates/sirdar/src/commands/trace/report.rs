@@ -1,10 +1,18 @@
 //! `sirdar trace report`.
 
+use serde::Serialize;
+use sirdar_trace::Report;
+
 use super::{
     inputs::Paths,
     text::{Detail, Page},
 };
-use crate::output::OutputArgs;
+use crate::{
+    culprits::{self, Culprits},
+    output::OutputArgs,
+    runtime,
+    tables::or_blank,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -12,10 +20,24 @@ pub struct Args {
     paths: Paths,
     #[command(flatten)]
     detail: Detail,
+    #[command(flatten)]
+    culprits: culprits::Args,
+}
+
+#[derive(Serialize)]
+struct Findings<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    culprits: Option<Culprits>,
 }
 
 pub fn run(args: Args, output: &OutputArgs) -> anyhow::Result<()> {
-    let mut report = args.paths.find()?.analyse(None)?.report();
+    let analysis = args.paths.find()?.analyse(None)?;
+    let mut report = analysis.report();
     report.kernels.truncate(args.detail.top);
-    output.print(&report, |report| Page { report, detail: &args.detail }.to_string())
+    let culprits = runtime::block_on(args.culprits.find(&analysis, &report))?;
+    output.print(&Findings { report: &report, culprits }, |Findings { report, culprits }| {
+        format!("{}{}", Page { report, detail: &args.detail }, or_blank(culprits))
+    })
 }
