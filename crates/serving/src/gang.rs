@@ -95,7 +95,10 @@ pub fn pod_group(service: &Service) -> Vec<Write> {
     let Some(first) =
         service.roles.iter().find(|role| spec.min_task_member.contains_key(role.name))
     else {
-        let unused = existing.filter(|group| !service.snapshot.is_leaving(&group.metadata));
+        // With no role in sight, the service is being deleted, perhaps leaving its pods running.
+        let unused = existing.filter(|group| {
+            !service.roles.is_empty() && !service.snapshot.is_leaving(&group.metadata)
+        });
         return unused.map(|group| Write::delete(POD_GROUP, &group.metadata)).into_iter().collect();
     };
     // An empty group already takes its place in a queue, so it waits for its turn too.

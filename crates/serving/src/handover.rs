@@ -14,7 +14,7 @@ use crate::{
     children,
     model::{Health, Role, Service},
     spec::{self, Blueprint},
-    write::{Keys, Stamp, Step, Verb, Write, overwrite},
+    write::{Keys, Stamp, Step, Verb, Write, object, overwrite},
 };
 
 /// Annotations hold 256 KiB in all, and incidents need their share.
@@ -51,22 +51,18 @@ pub fn hand_down(service: &Service) -> Vec<Step> {
         let stamp = stamp(parent, listed, blueprint);
         let is_in_the_way =
             || service.snapshot.instance_sets.iter().any(|set| set.metadata.name == name);
+        if !service.roles.is_empty()
+            && existing.is_none_or(|role| role.spec.revision != blueprint.revision)
+        {
+            trials.push(trial(service, &listed.name, blueprint, &stamp));
+        }
         match existing {
             Some(role) => changes.extend(update(parent, role, listed, blueprint, stamp)),
-            None if is_in_the_way() => continue,
+            None if is_in_the_way() => {}
             None => {
                 let spec = json!(with_replicas(listed, spec::instances(listed)));
                 changes.push(Write::create(INSTANCE_SET, &name, stamp.to_value(), spec));
             }
-        }
-        if !service.roles.is_empty()
-            && existing.is_none_or(|role| role.spec.revision != blueprint.revision)
-        {
-            let (kind, name) =
-                (blueprint.version.kind.kind(), names::workload(service.name(), &listed.name, 0));
-            let spec = children::workload_spec(service, &listed.name, 0, blueprint, false, None);
-            let verb = Verb::Try(crate::write::object(kind, &name, json!({}), spec));
-            trials.push(Write { kind, name, verb });
         }
     }
     let is_dropped = |role: &&Role| {
@@ -88,6 +84,14 @@ pub fn hand_down(service: &Service) -> Vec<Step> {
     } else {
         vec![trials.into_iter().chain(changes).collect::<Vec<_>>().into()]
     }
+}
+
+/// A role's first workload, with the labels and annotations that an admission policy may insist on.
+fn trial(service: &Service, role: &str, blueprint: &Blueprint, stamp: &Stamp) -> Write {
+    let (kind, name) = (blueprint.version.kind.kind(), names::workload(service.name(), role, 0));
+    let metadata = json!({"labels": stamp.labels, "annotations": stamp.annotations});
+    let spec = children::workload_spec(service, role, 0, blueprint, false, None);
+    Write { kind, verb: Verb::Try(object(kind, &name, metadata, spec)), name }
 }
 
 fn update(

@@ -172,7 +172,7 @@ fn existing(instance: &Instance) -> Option<(InstanceState, String)> {
     if let Some(Fault::Exhausted { pod, allowed }) = instance.fault {
         let pod = &pod.metadata.name;
         let message = format!(
-            "pod {pod} failed, and the {allowed} rebuilds that {FAULT_RETRY_TIMES} allows are spent; \
+            "pod {pod} failed, and no rebuild is left ({FAULT_RETRY_TIMES} is {allowed}); \
              delete the workload to try once more"
         );
         return Some((InstanceState::Exhausted, message));
@@ -189,11 +189,17 @@ fn existing(instance: &Instance) -> Option<(InstanceState, String)> {
     }
     let (ready, wanted) =
         (instance.workload.status.ready_replicas, instance.workload.spec.replicas);
-    let stuck = instance.crew().find_map(stuck_container).unwrap_or_default();
+    let stuck = instance.crew().find_map(hold_up).unwrap_or_default();
     Some((InstanceState::Starting, format!("{ready} of {wanted} pods ready{stuck}")))
 }
 
-fn stuck_container(pod: &Pod) -> Option<String> {
+fn hold_up(pod: &Pod) -> Option<String> {
+    if pod.node().is_none() {
+        return Some(format!(
+            ", {} is waiting for scheduler {}",
+            pod.metadata.name, pod.spec.scheduler_name
+        ));
+    }
     let containers =
         pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
     let mut waiting =

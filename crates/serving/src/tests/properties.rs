@@ -6,7 +6,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 use sirdar_api::{
     core::Kind,
-    group::POD_GROUP,
+    group::{GROUP_NAME, POD_GROUP},
     recovery::POD_STATUS,
     serving::{INFER_SERVICE, INSTANCE_SET, Ledger, Phase, names::label},
 };
@@ -79,7 +79,7 @@ impl Auditor {
     fn write(&mut self, sim: &mut Sim, write: &Write) {
         if [Kind::STATEFUL_SET, Kind::DEPLOYMENT].contains(&write.kind) {
             match (&write.verb, sim.find(write.kind, &write.name)) {
-                (Verb::Create(workload), _) => check_order(sim, role_of(workload)),
+                (Verb::Create(workload), _) => check_order(sim, workload),
                 (Verb::Delete { .. }, Some(workload)) => self.check_budget(sim, workload),
                 _ => {}
             }
@@ -92,6 +92,10 @@ impl Auditor {
             || self.faulty.contains(&uid(doomed))
             || self.given_up.contains(&uid(doomed))
         {
+            return;
+        }
+        // A gang that has been incomplete for too long gives up its chips, as the user asked it to.
+        if sim.events.last().is_some_and(|event| event.contains("give theirs up")) {
             return;
         }
         let spec = &sim.get(INFER_SERVICE, SERVICE)["spec"];
@@ -136,13 +140,21 @@ fn roles(spec: &Value) -> impl Iterator<Item = &Value> {
     spec["roles"].as_array().unwrap().iter()
 }
 
-fn check_order(sim: &Sim, starting: &str) {
+fn check_order(sim: &Sim, workload: &Value) {
+    let starting = role_of(workload);
     let spec = &sim.get(INFER_SERVICE, SERVICE)["spec"];
     if spec["schedulingStrategy"]["type"] != "Priority" {
         return;
     }
     let priority = |role: &Value| role["priority"].as_i64();
-    let own = priority(roles(spec).find(|role| role["name"] == starting).unwrap());
+    // The gang across roles starts with its most urgent role.
+    let is_in_gang = !workload["metadata"]["labels"][label::SERVICE_GANG].is_null();
+    let is_mate = |role: &Value| is_in_gang && role["gangInstances"] == 1 && role["replicas"] != 0;
+    let own = roles(spec)
+        .filter(|role| role["name"] == starting || is_mate(role))
+        .map(priority)
+        .min()
+        .unwrap();
     let is_rolling = |set: &Value| {
         set["metadata"]["annotations"][Ledger::ANNOTATION].to_string().contains("rolling")
     };
@@ -165,11 +177,12 @@ fn check_order(sim: &Sim, starting: &str) {
     }
 }
 
-fn play(is_ordered: bool, happenings: Vec<Happening>) {
+fn play(is_ordered: bool, has_gang: bool, happenings: Vec<Happening>) {
     let faults = |mode| pod_labels(json!({"fault-scheduling": mode, "fault-retry-times": "2"}));
+    let share = json!({"gangInstances": u32::from(has_gang)});
     let listed = [
-        role("decode", 2, all([priority(1), gang_of(2), faults("external-force")])),
-        role("prefill", 3, all([priority(2), faults("external-grace")])),
+        role("decode", 2, all([priority(1), gang_of(2), faults("external-force"), share.clone()])),
+        role("prefill", 3, all([priority(2), faults("external-grace"), share])),
         role(
             "router",
             1,
@@ -206,7 +219,11 @@ fn play(is_ordered: bool, happenings: Vec<Happening>) {
             vec![image_of(&role["spec"]["template"]); role["replicas"].as_u64().unwrap() as usize];
         assert_eq!(sim.images(role["name"].as_str().unwrap()), wanted);
     }
-    assert_eq!(sim.names(POD_GROUP).len(), sim.images("decode").len());
+    let groups: HashSet<_> = sim
+        .list(Kind::POD)
+        .filter_map(|pod| pod["metadata"]["annotations"][GROUP_NAME].as_str())
+        .collect();
+    assert_eq!(HashSet::from_iter(sim.names(POD_GROUP)), groups);
     assert_eq!(sim.names(Kind::SERVICE).len(), sim.names(Kind::STATEFUL_SET).len() + 1);
     assert!(status.detail.restarts as usize <= auditor.faulty.len(), "more rebuilds than faults");
     assert!(
@@ -266,8 +283,9 @@ proptest! {
     #[test]
     fn order_and_budget_hold_whatever_happens(
         is_ordered in prop::bool::weighted(0.7),
+        has_gang in prop::bool::weighted(0.3),
         happenings in prop::collection::vec(happening(), 10..50),
     ) {
-        play(is_ordered, happenings);
+        play(is_ordered, has_gang, happenings);
     }
 }
