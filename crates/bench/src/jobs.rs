@@ -1,8 +1,282 @@
-//! The jobs benchmark.
+//! Recovery from a chip fault in the lab, and one very large job beside a bare client.
+
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, ensure};
+use futures::{TryStreamExt, stream};
+use serde_json::{Value, json};
+use sirdar_api::{
+    ascend_job,
+    assignment::RANK,
+    core::{ConfigMap, Key, Meta, Phase, Pod},
+    group::{GROUP_NAME, TASK_SPEC},
+    job_summary,
+    rank_table::{self, KEY},
+    report::ChipKind,
+};
+use sirdar_cluster::Store;
+use sirdar_testkit::{Kind, Rig, Scope};
+use tokio::{
+    sync::mpsc::{UnboundedReceiver, unbounded_channel},
+    time::{sleep, timeout},
+};
+
+use crate::{
+    scheduler::load::{Load, Shape},
+    tracker::{each, median},
+};
+
+const PATIENCE: Duration = Duration::from_secs(200);
+/// Lets the cluster finish with what came before.
+const REST: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(subcommand)]
+    measure: Measure,
+}
 
-pub async fn run(_: Args, _sirdar: &std::path::Path) -> anyhow::Result<()> {
-    anyhow::bail!("this benchmark is not built yet")
+#[derive(clap::Subcommand)]
+enum Measure {
+    /// From a chip failing under a job to the replacements being bound, in the lab
+    Fault {
+        /// Pods of eight chips in the job
+        #[arg(long, default_value_t = 8)]
+        pods: usize,
+        /// Faults for each way of rescheduling
+        #[arg(long, default_value_t = 9)]
+        rounds: usize,
+    },
+    /// From submitting one job to all of its pods Running and its summary complete
+    Large {
+        #[arg(long, default_value_t = 5000)]
+        pods: usize,
+        #[arg(long, default_value_t = 1)]
+        rounds: usize,
+    },
+}
+
+pub async fn run(args: Args, sirdar: &Path) -> anyhow::Result<()> {
+    let (Measure::Fault { pods, rounds } | Measure::Large { pods, rounds }) = args.measure;
+    ensure!(pods > 1 && rounds > 0, "there must be two pods and a round at least");
+    match args.measure {
+        Measure::Fault { .. } => faults(sirdar, pods, rounds).await,
+        Measure::Large { .. } => large(sirdar, pods, rounds).await,
+    }
+}
+
+fn job(name: &str, pods: usize, chips: u32, by_pod: bool) -> Value {
+    let container = json!({"name": "ascend", "image": "train", "resources": {"limits": {ChipKind::Ascend910.resource(): chips}}});
+    let template =
+        json!({"spec": {"automountServiceAccountToken": false, "containers": [container]}});
+    let labels = json!({"framework": "pytorch", "fault-scheduling": "force", "pod-rescheduling": if by_pod { "on" } else { "off" }});
+    let roles = json!({"Master": {"template": template}, "Worker": {"replicas": pods - 1, "template": template}});
+    json!({"metadata": {"name": name, "labels": labels}, "spec": {"replicaSpecs": roles}})
+}
+
+/// The times at which pods come to satisfy `holds`.
+fn arrivals(pods: &Store<Pod>, holds: fn(&Pod) -> bool) -> UnboundedReceiver<(Instant, Key)> {
+    let (sender, receiver) = unbounded_channel();
+    pods.on_change(move |old, new| {
+        if let Some(pod) = new.filter(|new| holds(new) && old.is_none_or(|old| !holds(old))) {
+            let _ = sender.send((Instant::now(), pod.metadata.key()));
+        }
+    });
+    receiver
+}
+
+/// When the last of the next `count` arrives.
+async fn last_of<T>(
+    count: usize,
+    arrivals: &mut UnboundedReceiver<(Instant, T)>,
+) -> anyhow::Result<Instant> {
+    let mut last = Instant::now();
+    for _ in 0..count {
+        last =
+            timeout(PATIENCE, arrivals.recv()).await.ok().flatten().context("the job is stuck")?.0;
+    }
+    Ok(last)
+}
+
+fn is_bound(pod: &Pod) -> bool {
+    pod.node().is_some()
+}
+
+fn is_running(pod: &Pod) -> bool {
+    pod.status.phase == Phase::Running
+}
+
+async fn faults(sirdar: &Path, size: usize, rounds: usize) -> anyhow::Result<()> {
+    // Each fault takes a node out for good.
+    let rig = Rig::lab(sirdar, &format!("910b={}", size + 2 * rounds)).on_disk().start().await;
+    let pods = rig.cluster().watch::<Pod>().await?;
+    let (mut bound, mut running) = (arrivals(&pods, is_bound), arrivals(&pods, is_running));
+    let round_trip = rig.round_trip().await;
+    println!("one round trip, from a small write to its watch event: {round_trip:.2?}");
+    println!(
+        "{:<8} {:>8} {:>13} {:>10} {:>12} {:>15}",
+        "restart", "replaced", "median bound", "worst", "round trips", "median Running"
+    );
+    for (name, replaced) in [("pod", 1), ("job", size)] {
+        rig.create(ascend_job::KIND, job(name, size, 8, replaced == 1)).await;
+        last_of(size, &mut bound).await?;
+        last_of(size, &mut running).await?;
+        let (mut to_bound, mut to_running) = (Vec::new(), Vec::new());
+        for _ in 0..rounds {
+            sleep(REST).await;
+            let victim = pods
+                .get(&Key::new("default", format!("{name}-worker-0")))
+                .context("the worker is gone")?;
+            let start = Instant::now();
+            rig.fault(&[victim.node().unwrap_or_default(), "3", "--reset", "fails"]).await;
+            to_bound.push(last_of(replaced, &mut bound).await? - start);
+            to_running.push(last_of(replaced, &mut running).await? - start);
+        }
+        let worst = to_bound.iter().max().copied().unwrap_or_default();
+        let (bound, running) = (median(to_bound), median(to_running));
+        let trips = bound.div_duration_f64(round_trip);
+        println!(
+            "{name:<8} {replaced:>8} {bound:>13.1?} {worst:>10.1?} {trips:>12.1} {running:>15.1?}"
+        );
+        rig.delete(ascend_job::KIND, name).await;
+        rig.wait_for_all(Kind::POD, Scope::all(), <[_]>::is_empty).await;
+    }
+    Ok(())
+}
+
+async fn large(sirdar: &Path, pods: usize, rounds: usize) -> anyhow::Result<()> {
+    println!(
+        "{:>6} {:>10} {:>12} {:>7} {:>12} {:>12} {:>9}",
+        "pods", "Sirdar", "bare client", "ratio", "round trips", "Sirdar CPU", "peak MiB"
+    );
+    for _ in 0..rounds {
+        let rig = cluster_for(sirdar, pods).await?;
+        let mut control = rig.control(&[]).await;
+        control.wait_for_log("serving gRPC").await;
+        sleep(REST).await;
+        let (round_trip, idle) = (rig.round_trip().await, control.usage());
+        let submit = async {
+            rig.create(ascend_job::KIND, job("large", pods, 1, true)).await;
+            Ok(())
+        };
+        let ours = until_whole(&rig, pods, submit, async { Ok(()) }).await?;
+        let (usage, made) = (control.usage(), rig.list(Kind::POD).await);
+        let summaries = rig.cluster().list::<ConfigMap>(&summary_scope()).await?;
+        let parts: Vec<_> = summaries.iter().filter_map(|part| part.data.get(KEY)).collect();
+        ensure!(
+            rank_table::read(&parts.concat())?.len() == pods,
+            "the summary does not list every chip"
+        );
+        drop((control, rig));
+
+        let rig = cluster_for(sirdar, pods).await?;
+        let copies = made.into_iter().map(Replica::of).collect::<anyhow::Result<Vec<_>>>()?;
+        let place = each(copies.iter().map(async |copy| {
+            rig.cluster().create(Kind::POD, "default", &copy.pod).await?;
+            rig.cluster().bind(&copy.meta, &copy.node, &copy.assignment).await
+        }));
+        let summarise = each(summaries.iter().map(async |part| {
+            let metadata = json!({"name": part.metadata.name, "labels": part.metadata.labels});
+            rig.cluster()
+                .create(
+                    Kind::CONFIG_MAP,
+                    "default",
+                    &json!({"metadata": metadata, "data": part.data}),
+                )
+                .await
+        }));
+        let bare = until_whole(&rig, pods, place, summarise).await?;
+        let (ratio, trips, cpu) =
+            (ours.div_duration_f64(bare), ours.div_duration_f64(round_trip), usage.cpu - idle.cpu);
+        println!(
+            "{pods:>6} {ours:>10.2?} {bare:>12.2?} {ratio:>7.2} {trips:>12.0} {cpu:>12.1?} {:>9.0}",
+            usage.peak_memory_mib
+        );
+    }
+    Ok(())
+}
+
+/// A pod that Sirdar made and bound, as the two writes that would make it again.
+struct Replica {
+    pod: Value,
+    meta: Meta,
+    node: String,
+    assignment: BTreeMap<String, String>,
+}
+
+impl Replica {
+    fn of(mut pod: Value) -> anyhow::Result<Self> {
+        let meta: Meta = serde_json::from_value(pod["metadata"].take())?;
+        let (own, assignment): (BTreeMap<_, _>, _) = meta
+            .annotations
+            .to_map()
+            .into_iter()
+            .partition(|(key, _)| [GROUP_NAME, TASK_SPEC, RANK].contains(&key.as_str()));
+        let node = serde_json::from_value(pod["spec"]["nodeName"].take())?;
+        let metadata = json!({"name": meta.name, "labels": meta.labels, "annotations": own, "ownerReferences": meta.owner_references});
+        Ok(Self {
+            pod: json!({"metadata": metadata, "spec": pod["spec"]}),
+            meta: Meta { uid: String::new(), ..meta },
+            node,
+            assignment,
+        })
+    }
+}
+
+async fn cluster_for(sirdar: &Path, pods: usize) -> anyhow::Result<Rig> {
+    let rig = Rig::bare().sirdar(sirdar).on_disk().start().await;
+    Load { shape: Shape::Reported, nodes: pods.div_ceil(8), pods }.create_nodes(&rig).await?;
+    Ok(rig)
+}
+
+fn summary_scope() -> Scope {
+    Scope::all().label(job_summary::LABEL, "true")
+}
+
+/// Times `begin`, then `finish` once all pods run, up to a complete summary. Meanwhile it stands in for the kubelets,
+/// with one write for each pod that is bound.
+async fn until_whole(
+    rig: &Rig,
+    count: usize,
+    begin: impl Future<Output = anyhow::Result<()>>,
+    finish: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<Duration> {
+    let pods = rig.cluster().watch_in::<Pod>(Scope::all()).await?;
+    let (mut bound, mut running) = (arrivals(&pods, is_bound), arrivals(&pods, is_running));
+    let (sender, mut complete) = unbounded_channel();
+    let summaries = rig.cluster().watch_in::<ConfigMap>(summary_scope()).await?;
+    let parts = summaries.clone();
+    summaries.on_change(move |_, _| {
+        let parts = parts.list();
+        let is_done = |part: &ConfigMap| {
+            part.data.get("total") == Some(&parts.len().to_string())
+                && part.data.get("job_status") == Some(job_summary::Status::Running.name())
+                && part.data.get(KEY).is_some_and(rank_table::is_complete)
+        };
+        if !parts.is_empty() && parts.iter().all(|part| is_done(part)) {
+            let _ = sender.send((Instant::now(), ()));
+        }
+    });
+    let client = rig.cluster().unfenced();
+    let start_pod = async |(_, pod): (Instant, Key)| {
+        let status = json!({"status": {"phase": "Running", "podIP": "10.244.0.1"}});
+        client.patch_status(Kind::POD, &pod, &status).await.map(drop)
+    };
+    let kubelets = stream::poll_fn(|context| bound.poll_recv(context).map(|pod| pod.map(Ok)))
+        .try_for_each_concurrent(32, start_pod);
+    let start = Instant::now();
+    let job = async {
+        begin.await?;
+        let all_run = last_of(count, &mut running).await?;
+        finish.await?;
+        Ok(all_run.max(last_of(1, &mut complete).await?) - start)
+    };
+    tokio::select! {
+        time = job => time,
+        stopped = kubelets => Err(stopped.err().context("the watch ended")?.into()),
+    }
 }

@@ -1,6 +1,6 @@
 //! The scheduler beside kube-scheduler and a client that only sends Bindings, each on a fresh cluster.
 
-mod load;
+pub mod load;
 mod wire;
 
 use std::{

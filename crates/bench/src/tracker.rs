@@ -293,7 +293,7 @@ fn copy(map: &ConfigMap, name: &str) -> Value {
     json!({"metadata": {"name": name, "labels": map.metadata.labels}, "data": map.data})
 }
 
-async fn each<T, E: Into<anyhow::Error>>(
+pub async fn each<T, E: Into<anyhow::Error>>(
     writes: impl Iterator<Item = impl Future<Output = Result<T, E>>>,
 ) -> anyhow::Result<()> {
     stream::iter(writes)
@@ -304,7 +304,7 @@ async fn each<T, E: Into<anyhow::Error>>(
         .await
 }
 
-fn median(mut times: Vec<Duration>) -> Duration {
+pub fn median(mut times: Vec<Duration>) -> Duration {
     times.sort();
     times[times.len() / 2]
 }

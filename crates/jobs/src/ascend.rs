@@ -13,6 +13,7 @@ use sirdar_api::{
     },
     core::{Container, Kind, Meta, Pod, Timestamp},
     group::PodGroupSpec,
+    job_summary::{MINDSPORE, PYTORCH},
     rank_table::{Format, ScaleOut},
     recovery::{FAULT_RETRY_TIMES, Record, Scope, Settings},
     report::VENDOR,
@@ -49,8 +50,8 @@ struct Ascend<'a> {
 impl Framework {
     fn of(job: &Meta) -> Result<Self, Invalid> {
         match job.labels.get(job_label::FRAMEWORK) {
-            Some("pytorch") => Ok(Self::PyTorch),
-            Some("mindspore") => Ok(Self::MindSpore),
+            Some(PYTORCH) => Ok(Self::PyTorch),
+            Some(MINDSPORE) => Ok(Self::MindSpore),
             Some("tensorflow") => Ok(Self::TensorFlow),
             other => Err(Invalid::new(
                 "InvalidFramework",

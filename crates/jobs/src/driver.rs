@@ -95,8 +95,8 @@ impl Driver {
             cluster.watch::<TableMap>(),
         )?;
         let (pods_created, jobs_ended) = (Counter::default(), Family::default());
-        metrics.register("job_pods_created", "Pods created for jobs", pods_created.clone());
-        metrics.register("jobs_ended", "Jobs that have ended, by how", jobs_ended.clone());
+        metrics.register("sirdar_job_pods_created", "Pods created for jobs", pods_created.clone());
+        metrics.register("sirdar_jobs_ended", "Jobs that have ended, by how", jobs_ended.clone());
         Ok(Self {
             cluster: cluster.clone(),
             tables: Tables::new(options.rank_table_dir, maps.clone(), pods.clone()),

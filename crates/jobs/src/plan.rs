@@ -102,6 +102,8 @@ pub struct Tally {
     pub running: u32,
     pub succeeded: u32,
     pub failed: u32,
+    /// Failed, but perhaps to be restarted.
+    pub failing: u32,
     pub leaving: u32,
 }
 
@@ -156,6 +158,7 @@ pub fn plan<'a>(dialect: &'a dyn Dialect, scene: &'a Scene<'a>, stored: &Record)
             })
         });
     if let Some(ending) = ending {
+        plan.report.tallies.iter_mut().for_each(|(_, tally)| tally.failed += tally.failing);
         // The restart that was one too many does not happen, so a failed pod keeps its logs.
         let report =
             Report { standing: Standing::Over(ending), restarts: stored.count, ..plan.report };
@@ -284,8 +287,11 @@ fn report(dialect: &dyn Dialect, roster: &Roster, record: &Record) -> Report {
                     tally.failed += 1;
                     report.failure.get_or_insert_with(failure);
                 }
-                Some(Phase::Failed) if report.standing == Standing::Active => {
-                    report.standing = Standing::Restarting(failure());
+                Some(Phase::Failed) => {
+                    tally.failing += 1;
+                    if report.standing == Standing::Active {
+                        report.standing = Standing::Restarting(failure());
+                    }
                 }
                 Some(Phase::Running) => tally.running += 1,
                 Some(Phase::Pending | Phase::Unknown) => tally.pending += 1,

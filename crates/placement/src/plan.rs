@@ -162,8 +162,13 @@ impl<'a> Planner<'a> {
             order.sort_by_cached_key(|member| {
                 let choices =
                     if mixed { self.rankings.of(self.fleet, &member.shape).fitting } else { 0 };
+                // One whose node no longer takes it would otherwise take the node of another.
+                let returns = member.previous.is_some_and(|id| {
+                    self.rankings.of(self.fleet, &member.shape).key(id).is_some()
+                        && !self.fleet.nodes[id].sub_healthy
+                });
                 (
-                    !self.returning || member.previous.is_none(),
+                    !self.returning || !returns,
                     choices,
                     u32::MAX - member.shape.ask.whole_chips().unwrap_or(0),
                 )

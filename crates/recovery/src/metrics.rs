@@ -29,19 +29,23 @@ impl Metrics {
             chip_hours_lost: Counter::default(),
             breaker_open: Gauge::default(),
         };
-        registry.register("job_restarts", "Restarts of jobs, by cause", metrics.restarts.clone());
         registry.register(
-            "recovery_seconds",
+            "sirdar_job_restarts",
+            "Restarts of jobs, by cause",
+            metrics.restarts.clone(),
+        );
+        registry.register(
+            "sirdar_recovery_seconds",
             "From a fault until its job runs again",
             metrics.recovery_seconds.clone(),
         );
         registry.register(
-            "chip_hours_lost",
+            "sirdar_chip_hours_lost",
             "Chips of a job times the length of its restarts",
             metrics.chip_hours_lost.clone(),
         );
         registry.register(
-            "recovery_breaker_open",
+            "sirdar_recovery_breaker_open",
             "1 while a burst of faults stops evictions",
             metrics.breaker_open.clone(),
         );
