@@ -9,6 +9,8 @@ mod ladder;
 mod marks;
 mod referrals;
 mod rules;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -3,7 +3,11 @@
 mod build;
 mod calls;
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use sirdar_npu::{PhysicalId, Product};
@@ -12,6 +16,9 @@ use crate::{
     Address, Assertion, Channel, Error, FaultEvent, Inventory, Process, Result, Severity, Sink,
     Slice, SuperPod,
 };
+
+/// Long enough for an onlooker to see a chip booting.
+const BOOT_TIME: Duration = Duration::from_millis(300);
 
 /// One simulated server. Clones share its chips: give one to the agent, and keep one to break them.
 ///
@@ -73,6 +80,7 @@ struct Server {
     chips: BTreeMap<PhysicalId, ChipState>,
     sink: Option<Sink>,
     hung: bool,
+    boot_time: Duration,
     resets: Vec<ResetCall>,
 }
 
@@ -92,8 +100,15 @@ impl Simulated {
         let inventory = build::inventory(product, serial);
         let ids = inventory.chips.iter().map(|chip| chip.address.physical);
         let chips = ids.map(|id| (id, ChipState::default())).collect();
-        let server =
-            Server { product, inventory, chips, sink: None, hung: false, resets: Vec::new() };
+        let server = Server {
+            product,
+            inventory,
+            chips,
+            sink: None,
+            hung: false,
+            boot_time: BOOT_TIME,
+            resets: Vec::new(),
+        };
         Self(Arc::new(Mutex::new(server)))
     }
 
@@ -137,6 +152,11 @@ impl Simulated {
     /// Makes every call fail as it would behind a stuck library.
     pub fn set_hung(&self, hung: bool) {
         self.0.lock().hung = hung;
+    }
+
+    /// Sets how long chips take to boot after a reset.
+    pub fn set_boot_time(&self, time: Duration) {
+        self.0.lock().boot_time = time;
     }
 
     /// Cuts a slice as an operator would, behind the agent's back.

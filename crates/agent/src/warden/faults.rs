@@ -88,6 +88,7 @@ impl Warden {
         for (id, reading) in readings {
             let overtaken = self.changed.get(&id).is_some_and(|changed| *changed > ticket);
             if !overtaken && !self.is_down(id) && self.record.chips.contains_key(&id) {
+                self.changed.insert(id, ticket);
                 self.take_reading(id, reading);
             }
         }

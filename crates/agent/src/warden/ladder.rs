@@ -60,6 +60,8 @@ impl Warden {
             let reset = &mut self.record.resets[index];
             if let (Stage::Resetting { out_of_band }, id) = (reset.stage.clone(), reset.chip) {
                 reset.stage = Stage::Booting { out_of_band };
+                let group = reset.group.clone();
+                self.date_last_spending(&group);
                 self.flights.insert(id, Flight { next_look, ..Flight::default() });
                 self.note(id, Reason::Notice, "the agent restarted during the reset".to_owned());
             }
@@ -264,6 +266,7 @@ impl Warden {
                     Work::Reset(if out_of_band { Channel::OutOfBand } else { Channel::InBand }),
                 );
                 self.flights.entry(reset.chip).or_default().called = true;
+                self.date_last_spending(&reset.group);
                 Some(reset)
             }
             _ if reset.asked => self.spend(reset),
@@ -311,6 +314,16 @@ impl Warden {
             format!("resetting chips {} in band, attempt {}", list(&reset.group), reset.attempts);
         self.note(reset.chip, Reason::ResetStart, text);
         self.enter(reset, Stage::Resetting { out_of_band: false })
+    }
+
+    /// A reset counts from when it may have happened, which is long after it was paid for if the cluster was away.
+    fn date_last_spending(&mut self, group: &[PhysicalId]) {
+        for &id in group {
+            let now = self.now;
+            if let Some(last) = self.chip(id).recent_resets.last_mut() {
+                *last = now;
+            }
+        }
     }
 
     /// Takes back the price of a reset that was certainly not begun.

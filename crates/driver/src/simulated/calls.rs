@@ -1,6 +1,6 @@
 //! How simulated chips answer the driver's calls.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use sirdar_npu::Family;
 
@@ -9,9 +9,6 @@ use crate::{
     Address, Channel, Driver, Ecc, Error, Hbm, Health, Inventory, Memory, Process, Readings,
     Result, Sink, Slice, SliceUse,
 };
-
-/// Long enough for an onlooker to see a chip booting.
-const BOOT_TIME: Duration = Duration::from_millis(300);
 
 impl Driver for Simulated {
     fn discover(&self) -> Result<Inventory> {
@@ -74,8 +71,9 @@ impl Driver for Simulated {
     }
 
     fn booted(&self, chip: Address) -> Result<bool> {
-        let reset_at = self.0.lock().reach("the boot status call", chip)?.reset_at;
-        Ok(reset_at.is_none_or(|at| at.elapsed() >= BOOT_TIME))
+        let mut server = self.0.lock();
+        let reset_at = server.reach("the boot status call", chip)?.reset_at;
+        Ok(reset_at.is_none_or(|at| at.elapsed() >= server.boot_time))
     }
 
     fn slices(&self, chip: Address) -> Result<Vec<Slice>> {
