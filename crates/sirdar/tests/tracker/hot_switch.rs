@@ -6,11 +6,12 @@ use sirdar_api::recovery::hot_switch::{
     BACKUP, CONTROLLER_REQUEST, FAULT_TYPE, IN_FLOW, POD_TYPE, RECOVERY_REQUEST, SOURCE_NAME,
 };
 use sirdar_npu::FaultLevel;
-use sirdar_testkit::{Kind, Rig};
+use sirdar_testkit::{Kind, Rig, Scope};
 
 use crate::{
+    faults::{SEND, public_fault},
     grpcurl::{Client, Stream},
-    site::{Job, Site, nodes_by_rank, report_with, text},
+    site::{BIN, Job, Site, grpc_address, nodes_by_rank, report_with, text},
 };
 
 const SUBSCRIBE: &str = "Recover/SubscribeProcessManageSignal";
@@ -128,4 +129,61 @@ async fn a_backup_that_never_runs_is_given_up() {
         site.event("HotSwitchOff").await.contains("no backup of pod uid-of-train-1 came to run")
     );
     assert_eq!(site.summary(&job, |_| true).await["data"]["job_status"], "running");
+}
+
+const TRAINING: &str = "
+apiVersion: mindxdl.gitee.com/v1
+kind: AscendJob
+metadata:
+  name: train
+  labels: {framework: pytorch, subHealthyStrategy: hotSwitch, fault-scheduling: force}
+spec:
+  replicaSpecs:
+    Master: &replica
+      template:
+        spec:
+          containers:
+          - {name: ascend, image: train, resources: {limits: {huawei.com/Ascend910: 8}}}
+    Worker: *replica
+";
+
+#[tokio::test]
+async fn in_the_lab_all_parts_move_a_rank_off_a_sub_healthy_chip_and_the_leader_stays() {
+    let rig = Rig::lab(BIN, "910b=3").no_control().start().await;
+    let mut control = rig.control(&[]).await;
+    let client = Client::new(&rig, grpc_address(&mut control).await);
+    let id = text(&rig.apply(TRAINING).await[0]["metadata"]["uid"]).to_owned();
+    let summary = async || {
+        let is_complete = |map: &Value| nodes_by_rank(&map["data"]).is_some();
+        rig.wait_for(Kind::CONFIG_MAP, "job-summary-train", is_complete).await["data"].take()
+    };
+    summary().await;
+    let [leader, source] = rig.wait_for_running(Scope::all(), 2).await.try_into().unwrap();
+    let signals = register(&client, &id).await;
+
+    let mut slow_link = public_fault("occur");
+    slow_link["faults"][0]["faultCode"] = "010001001".into();
+    slow_link["faults"][0]["influence"][0]["nodeName"] = source["spec"]["nodeName"].clone();
+    assert_eq!(client.call(SEND, &slow_link).await["code"], 0);
+    action(&signals, "new pod running").await;
+    rig.wait_for_running(Scope::all(), 3).await;
+    assert!(nodes_by_rank(&summary().await).unwrap().ends_with(text(&source["spec"]["nodeName"])));
+
+    assert_eq!(
+        code(&client, "ReportRecoverStrategy", &id, json!({"strategies": ["migration"]})).await,
+        0
+    );
+    action(&signals, "change_strategy").await;
+    assert_eq!(code(&client, "ReportRecoverStatus", &id, json!({"status": {"code": 0}})).await, 0);
+    let [kept, backup] = rig.wait_for_running(Scope::all(), 2).await.try_into().unwrap();
+    assert_eq!(kept["metadata"]["uid"], leader["metadata"]["uid"]);
+    assert_ne!(backup["spec"]["nodeName"], source["spec"]["nodeName"]);
+    let after = summary().await;
+    assert!(
+        after["job_status"] == "running"
+            && nodes_by_rank(&after).unwrap().ends_with(text(&backup["spec"]["nodeName"]))
+    );
+    for key in [IN_FLOW, POD_TYPE] {
+        mark(&rig, text(&backup["metadata"]["name"]), key, None).await;
+    }
 }
