@@ -7,16 +7,14 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use sirdar_api::core::{Kind, Pod};
-use sirdar_cluster::{Client, Error, Severity};
+use sirdar_api::core::{Meta, Pod};
+use sirdar_cluster::{Client, Error};
 use sirdar_placement::{Name, Time};
 
 use crate::annotate::Annotations;
 
 /// Enough to keep an API server busy, and half of the client's writes, so that other parts are never shut out.
 const IN_FLIGHT: usize = 32;
-/// How often a Binding that got no clear answer is sent before its chips are given up.
-const TRIES: u32 = 4;
 
 pub struct Order {
     pub pod: Arc<Pod>,
@@ -24,15 +22,16 @@ pub struct Order {
     pub annotations: Annotations,
     /// When it was decided.
     pub decided: Time,
+    /// How often it has failed.
+    pub failures: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Bound,
-    /// The pod is bound already, or going, or gone. Its chips stay booked until the watch says which.
+    /// The pod is bound already, or gone. Its chips stay booked until the watch says which.
     Overtaken,
-    /// The pod is certainly not bound.
-    Failed,
+    /// The pod is not bound.
+    Failed(Error),
 }
 
 pub struct Binder {
@@ -95,38 +94,26 @@ impl Binder {
 async fn send(client: Client, order: Order) -> (Order, Outcome) {
     let outcome = match client.bind(&order.pod.metadata, &order.node, &order.annotations).await {
         Ok(()) => Outcome::Bound,
-        Err(error) => settle(&client, &order, error).boxed().await,
+        Err(error) => settle(&client, &order.pod.metadata, error).boxed().await,
     };
     (order, outcome)
 }
 
 /// Finds out what became of a Binding that ended in an error. A lost reply may hide one that worked, and to give its
 /// chips to another pod then would give them twice, so only the pod itself, read afresh, can say that it failed.
-async fn settle(client: &Client, order: &Order, mut error: Error) -> Outcome {
-    let meta = &order.pod.metadata;
-    for attempt in 1.. {
-        if !error.is_transient() || attempt >= TRIES {
-            match client.get::<Pod>(&meta.key()).await {
-                Ok(Some(pod))
-                    if pod.metadata.uid == meta.uid
-                        && pod.node().is_none()
-                        && !pod.metadata.is_terminating() =>
-                {
-                    break;
-                }
-                Ok(_) => return Outcome::Overtaken,
-                Err(unread) => {
-                    tracing::warn!("cannot tell whether pod {} is bound: {unread}", meta.key())
-                }
+async fn settle(client: &Client, pod: &Meta, error: Error) -> Outcome {
+    let mut pause = Duration::from_millis(50);
+    loop {
+        match client.get::<Pod>(&pod.key()).await {
+            Ok(Some(now)) if now.metadata.uid == pod.uid && now.node().is_none() => {
+                return Outcome::Failed(error);
+            }
+            Ok(_) => return Outcome::Overtaken,
+            Err(unread) => {
+                tracing::warn!("cannot tell whether pod {} is bound: {unread}", pod.key())
             }
         }
-        tokio::time::sleep(Duration::from_millis(50 << attempt.min(6))).await;
-        match client.bind(meta, &order.node, &order.annotations).await {
-            Ok(()) => return Outcome::Bound,
-            Err(again) => error = again,
-        }
+        tokio::time::sleep(pause).await;
+        pause = Duration::from_secs(3).min(pause * 2);
     }
-    tracing::warn!("pod {} was not bound: {error}", meta.key());
-    client.event(Kind::POD, meta, Severity::Warning, "FailedBinding", &error.to_string()).await;
-    Outcome::Failed
 }

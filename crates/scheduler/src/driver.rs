@@ -1,9 +1,12 @@
 //! The loop: take in changes, let the engine decide, and carry the decisions out.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use sirdar_api::core::{Key, Kind};
+use sirdar_api::{
+    assignment::PREDICATE_TIME,
+    core::{Key, Kind, Pod},
+};
 use sirdar_cluster::{Cluster, Severity};
 use sirdar_placement::{Binding, Decision, Name, PodRef, Time};
 use tokio::time::Instant;
@@ -22,14 +25,27 @@ use crate::{
 /// How long changes gather before queues, metrics and the records on PodGroups are brought up to date.
 const BOOKKEEPING: Duration = Duration::from_millis(500);
 
+/// How often a Binding is sent before its chips are given up, which may let another gang take the room of a half-bound
+/// one. With pauses that treble, this outlasts the seconds in which a restarted API server refuses everybody.
+const TRIES: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+
+/// What an errand leaves to do.
+enum Sequel {
+    Resend(Order),
+    Unbook(Arc<Pod>),
+    /// With the UID of the pod.
+    EvictionRefused(Name),
+}
+
 struct Driver {
     cluster: Cluster,
     mirror: Mirror,
     binder: Binder,
     reporter: Reporter,
     metrics: Metrics,
-    /// Evictions and Events under way. Each ends with the UID of a pod whose eviction was refused, if it is one.
-    errands: FuturesUnordered<BoxFuture<'static, Option<Name>>>,
+    /// Evictions, Events and pauses under way.
+    errands: FuturesUnordered<BoxFuture<'static, Option<Sequel>>>,
     last_bind_time: u128,
 }
 
@@ -76,16 +92,11 @@ impl Driver {
             loop {
                 self.reporter.set_backlog(self.binder.backlog());
                 tokio::select! {
-                    Some((order, outcome)) = self.binder.next() => {
-                        self.ended(&order, outcome);
-                        if outcome == Outcome::Failed {
-                            break;
-                        }
-                    }
+                    Some((order, outcome)) = self.binder.next() => self.ended(order, outcome),
                     Some(change) = changes.recv() => break batch.push(change),
-                    Some(refused) = self.errands.next() => {
-                        if let Some(uid) = refused {
-                            break self.mirror.engine.eviction_refused(&uid, now());
+                    Some(sequel) = self.errands.next() => {
+                        if let Some(sequel) = sequel {
+                            break self.follow_up(sequel);
                         }
                     }
                     () = until(wake) => break,
@@ -142,7 +153,6 @@ impl Driver {
         else {
             return self.mirror.engine.release(&binding.pod.uid, now);
         };
-        self.last_bind_time = now.as_nanos().max(self.last_bind_time + 1);
         let health = sources.health.get(&binding.node);
         let placed = Placed {
             pod: &pod,
@@ -150,23 +160,63 @@ impl Driver {
             node: &node,
             health: &health,
             distributed,
-            time: self.last_bind_time,
+            time: self.next_bind_time(),
         };
         let annotations = placed.annotations();
-        self.binder.push(Order { pod, node: binding.node.clone(), annotations, decided: now });
+        self.binder.push(Order {
+            pod,
+            node: binding.node.clone(),
+            annotations,
+            decided: now,
+            failures: 0,
+        });
     }
 
-    fn ended(&mut self, order: &Order, outcome: Outcome) {
-        match outcome {
+    fn next_bind_time(&mut self) -> u128 {
+        self.last_bind_time = now().as_nanos().max(self.last_bind_time + 1);
+        self.last_bind_time
+    }
+
+    fn ended(&mut self, mut order: Order, outcome: Outcome) {
+        let error = match outcome {
             Outcome::Bound => {
                 self.metrics.bound.inc();
-                self.metrics.binding.observe(now().saturating_sub(order.decided).as_secs_f64());
+                return self
+                    .metrics
+                    .binding
+                    .observe(now().saturating_sub(order.decided).as_secs_f64());
             }
-            Outcome::Overtaken => {}
-            Outcome::Failed => {
-                self.metrics.failed.inc();
-                self.mirror.engine.release(&order.pod.metadata.uid, now());
+            Outcome::Overtaken => return,
+            Outcome::Failed(error) => error,
+        };
+        self.metrics.failed.inc();
+        order.failures += 1;
+        let cluster = self.cluster.clone();
+        let errand = async move {
+            if order.failures < TRIES {
+                tokio::time::sleep(FIRST_PAUSE * 3u32.pow(order.failures - 1)).await;
+                return Some(Sequel::Resend(order));
             }
+            let pod = &order.pod.metadata;
+            tracing::warn!("pod {} was not bound: {error}", pod.key());
+            cluster
+                .event(Kind::POD, pod, Severity::Warning, "FailedBinding", &error.to_string())
+                .await;
+            Some(Sequel::Unbook(order.pod))
+        };
+        self.errands.push(errand.boxed());
+    }
+
+    fn follow_up(&mut self, sequel: Sequel) {
+        match sequel {
+            Sequel::Resend(mut order) => {
+                if let Some(time) = order.annotations.get_mut(PREDICATE_TIME) {
+                    *time = self.next_bind_time().to_string();
+                }
+                self.binder.push(order);
+            }
+            Sequel::Unbook(pod) => self.mirror.engine.release(&pod.metadata.uid, now()),
+            Sequel::EvictionRefused(uid) => self.mirror.engine.eviction_refused(&uid, now()),
         }
     }
 
@@ -177,7 +227,7 @@ impl Driver {
         let eviction = async move {
             if let Err(error) = cluster.evict(&pod.metadata).await {
                 tracing::warn!("pod {} was not evicted: {error}", pod.metadata.key());
-                return Some(uid);
+                return Some(Sequel::EvictionRefused(uid));
             }
             evicted.inc();
             cluster.event(Kind::POD, &pod.metadata, Severity::Warning, "Preempted", &reason).await;

@@ -1,16 +1,19 @@
 //! Read-only answers from the scheduler's own code: why something waits, and how the queues stand.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 use serde::Serialize;
 use sirdar_api::{
-    core::{Key, Kind, Pod, Resources},
-    group::{GroupPhase, PodGroup, Queue},
+    core::{Condition, Key, Kind, Owner, Pod, Resources},
+    group::{GroupPhase, PodGroup, Queue, condition},
+    vnpu,
 };
-use sirdar_cluster::Cluster;
+use sirdar_cluster::{Cluster, Scope};
 use sirdar_placement::{Decision, Explanation, Place};
 
 use crate::{Options, mirror::Mirror, now, read, sources::Sources, status};
+
+const NONE_WAITS: &str = "None of its pods waits for the scheduler";
 
 #[derive(Clone, Debug)]
 pub enum Subject {
@@ -79,19 +82,27 @@ pub struct QueueUse {
 }
 
 /// `None` if there is no such pod, or no PodGroup of such a job.
+///
+/// A user who may not read the whole cluster gets what the scheduler last wrote.
 pub async fn explain(cluster: &Cluster, subject: Subject) -> anyhow::Result<Option<Why>> {
-    let mut mirror = load(cluster).await?;
     let (group, pod) = match subject {
-        Subject::Job(key) => (group_of_job(&mirror.sources, &key), None),
+        Subject::Job(key) => (group_of_job(cluster, &key).await?, None),
         Subject::Pod(key) => {
-            let Some(pod) = mirror.sources.pods.get(&key) else { return Ok(None) };
-            if let Some(settled) = settled(&pod, &mirror) {
+            let Some(pod) = cluster.get::<Pod>(&key).await? else { return Ok(None) };
+            if let Some(settled) = settled(&pod) {
                 return Ok(Some(settled));
             }
             (Some(PodGroup::key_of(&pod.metadata)), Some(pod))
         }
     };
-    Ok(group.map(|group| of_group(&mut mirror, &group, pod)))
+    let Some(group) = group else { return Ok(None) };
+    match load(cluster).await {
+        Ok(mut mirror) => Ok(Some(of_group(&mut mirror, &group, pod.as_ref()))),
+        Err(error) if error.code() == Some(403) => {
+            Ok(Some(as_recorded(cluster, &group, pod.as_ref()).await))
+        }
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// Every queue, by name.
@@ -160,8 +171,11 @@ impl Why {
 
 impl fmt::Display for Why {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}.", if self.is_waiting() { "Waiting: " } else { "" }, self.summary)?;
-        let mut line = |label: &str, text: fmt::Arguments| write!(f, "\n  {label:<12} {text}");
+        // Names and notes come from users, and must not steer a terminal.
+        let plain = |text: &dyn fmt::Display| text.to_string().replace(char::is_control, " ");
+        write!(f, "{}{}.", if self.is_waiting() { "Waiting: " } else { "" }, plain(&self.summary))?;
+        let mut line =
+            |label: &str, text: fmt::Arguments| write!(f, "\n  {label:<12} {}", plain(&text));
         if let Some((group, phase)) = self.group.as_ref().zip(self.phase) {
             line("Group", format_args!("{group} ({phase:?})"))?;
         }
@@ -184,60 +198,78 @@ impl fmt::Display for Why {
     }
 }
 
-async fn load(cluster: &Cluster) -> anyhow::Result<Mirror> {
-    let sources = Sources::open(cluster).await?;
-    let mut changes = sources.subscribe();
-    let mut mirror = Mirror::new(sources, Options::default());
-    mirror.apply((0..changes.len()).map_while(|_| changes.try_recv().ok()));
+async fn load(cluster: &Cluster) -> sirdar_cluster::Result<Mirror> {
+    let mut mirror = Mirror::new(Sources::open(cluster).await?, Options::default());
+    mirror.apply(mirror.sources.snapshot());
     Ok(mirror)
 }
 
 /// The answer for a pod that does not wait for Sirdar.
-fn settled(pod: &Pod, mirror: &Mirror) -> Option<Why> {
+fn settled(pod: &Pod) -> Option<Why> {
     let (state, summary) = match pod.node() {
         Some(node) => (State::Scheduled, format!("Bound to node {node}")),
-        None if mirror.is_ours(pod) => return None,
-        None => (
-            State::OtherScheduler,
-            format!("Its schedulerName is {}, which is not Sirdar's", pod.spec.scheduler_name),
-        ),
+        None if Options::default().serves(pod) => return None,
+        None => {
+            (State::OtherScheduler, format!("It is left to scheduler {}", pod.spec.scheduler_name))
+        }
     };
-    let note = pod.metadata.annotations.get(sirdar_api::vnpu::NOTE);
-    Some(Why {
+    let note = pod.metadata.annotations.get(vnpu::NOTE).into_iter().chain(said_of(pod));
+    Some(Why { state, summary, warnings: note.map(str::to_owned).collect(), ..Why::default() })
+}
+
+fn said_of(pod: &Pod) -> Option<&str> {
+    let said = Condition::find(&pod.status.conditions, condition::POD_SCHEDULED)?;
+    Some(said.message.as_str()).filter(|message| !message.is_empty())
+}
+
+async fn as_recorded(cluster: &Cluster, group: &Key, pod: Option<&Pod>) -> Why {
+    let group = cluster.get::<PodGroup>(group).await.ok().flatten();
+    let said = group.as_ref().and_then(PodGroup::unschedulable).map(|said| said.message.as_str());
+    let (state, summary) = match said.or(pod.and_then(said_of)) {
+        Some(said) => (State::Waiting, said.trim_end_matches('.')),
+        None if pod.is_some() => (State::Waiting, "the scheduler has not said why yet"),
+        None => (State::Scheduled, NONE_WAITS),
+    };
+    Why {
         state,
-        summary,
-        warnings: note.map(str::to_owned).into_iter().collect(),
+        summary: summary.to_owned(),
+        group: group.as_ref().map(|group| group.metadata.name.clone()),
+        phase: group.as_ref().map(|group| group.status.phase),
+        warnings: vec![
+            "you may not read the whole cluster, so this is what the scheduler last wrote"
+                .to_owned(),
+        ],
         ..Why::default()
-    })
+    }
 }
 
 /// Of a job's groups, the newest that waits, else the newest.
-fn group_of_job(sources: &Sources, job: &Key) -> Option<Key> {
-    let belongs = |group: &Arc<PodGroup>| {
-        let owner = group.metadata.controller();
-        let set = owner.filter(|owner| owner.is(Kind::REPLICA_SET));
-        let set =
-            set.and_then(|set| sources.replica_sets.get(&Key::new(&job.namespace, &set.name)));
+async fn group_of_job(cluster: &Cluster, job: &Key) -> sirdar_cluster::Result<Option<Key>> {
+    let belongs = |group: &PodGroup| {
+        // A Deployment names its ReplicaSets after itself and a hash.
+        let of_deployment = |owner: &Owner| {
+            owner.is(Kind::REPLICA_SET)
+                && owner.name.rsplit_once('-').is_some_and(|(name, _)| name == job.name)
+        };
         group.metadata.name == job.name
-            || owner.is_some_and(|owner| owner.name == job.name)
-            || set.is_some_and(|set| {
-                set.metadata.controller().is_some_and(|deployment| deployment.name == job.name)
-            })
+            || group
+                .metadata
+                .controller()
+                .is_some_and(|owner| owner.name == job.name || of_deployment(owner))
     };
-    let groups = sources.groups.with_prefix(&job.namespace, "").into_iter().filter(belongs);
+    let groups =
+        cluster.list(&Scope::all().namespace(&job.namespace)).await?.into_iter().filter(belongs);
     let chosen = groups
-        .max_by_key(|group| (group.unschedulable().is_some(), group.metadata.creation_timestamp))?;
-    Some(chosen.metadata.key())
+        .max_by_key(|group| (group.unschedulable().is_some(), group.metadata.creation_timestamp));
+    Ok(chosen.map(|group| group.metadata.key()))
 }
 
-fn of_group(mirror: &mut Mirror, key: &Key, pod: Option<Arc<Pod>>) -> Why {
+fn of_group(mirror: &mut Mirror, key: &Key, pod: Option<&Pod>) -> Why {
     let (group, recorded) = (read::key(key), mirror.sources.groups.get(key));
     let placeable = mirror.engine.decide(now()).iter().any(|decision| match decision {
         Decision::Bind { group: placed, pods, .. } => {
             *placed == group
-                && pod
-                    .as_ref()
-                    .is_none_or(|pod| pods.iter().any(|it| *it.pod.uid == *pod.metadata.uid))
+                && pod.is_none_or(|pod| pods.iter().any(|it| *it.pod.uid == *pod.metadata.uid))
         }
         _ => false,
     });
@@ -266,10 +298,6 @@ fn of_group(mirror: &mut Mirror, key: &Key, pod: Option<Arc<Pod>>) -> Why {
             }
         }
         (false, Some(explanation)) => why.waiting(explanation),
-        (false, None) => Why {
-            state: State::Scheduled,
-            summary: "None of its pods waits for the scheduler".to_owned(),
-            ..why
-        },
+        (false, None) => Why { state: State::Scheduled, summary: NONE_WAITS.to_owned(), ..why },
     }
 }

@@ -20,7 +20,7 @@ use std::{collections::BTreeMap, time::SystemTime};
 pub use explain::{QueueUse, State, Subject, Why, explain, feasible_nodes, queues};
 use futures::FutureExt;
 use prometheus_client::registry::Registry;
-use sirdar_api::{group, node_info::label};
+use sirdar_api::{core::Pod, group, node_info::label};
 use sirdar_cluster::{Cluster, Part};
 pub use sirdar_placement::Settings;
 use sirdar_placement::Time;
@@ -44,6 +44,13 @@ impl Default for Options {
                 .into(),
             settings: Settings::default(),
         }
+    }
+}
+
+impl Options {
+    /// Whether the pod is this scheduler's to place.
+    fn serves(&self, pod: &Pod) -> bool {
+        self.names.contains(&pod.spec.scheduler_name)
     }
 }
 

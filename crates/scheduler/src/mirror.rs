@@ -20,6 +20,8 @@ use crate::{
     sources::{Change, Sources},
 };
 
+const REMEMBERED_COMPLAINTS: usize = 10_000;
+
 pub struct Mirror {
     pub engine: Engine,
     pub sources: Sources,
@@ -27,6 +29,8 @@ pub struct Mirror {
     touched: HashMap<Key, bool>,
     /// Malformed objects that have yet to be given their Event.
     pub complaints: Vec<Complaint>,
+    /// By UID, what has been said already.
+    complained: HashSet<(String, String)>,
     options: Options,
     catalog: Catalog,
     rosters: HashMap<Key, Roster>,
@@ -78,6 +82,7 @@ impl Mirror {
             sources,
             touched: HashMap::new(),
             complaints: Vec::new(),
+            complained: HashSet::new(),
             options,
             catalog: Catalog::default(),
             rosters: HashMap::new(),
@@ -113,11 +118,6 @@ impl Mirror {
             }
         }
         self.refresh(stale);
-    }
-
-    /// Whether the pod is this scheduler's to place.
-    pub fn is_ours(&self, pod: &Pod) -> bool {
-        self.options.names.contains(&pod.spec.scheduler_name)
     }
 
     /// The version of a waiting pod that the engine decided on.
@@ -183,7 +183,7 @@ impl Mirror {
 
     fn change_pod(&mut self, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>, stale: &mut Stale) {
         let group_of = |pod: Option<&Arc<Pod>>| {
-            pod.filter(|pod| self.is_ours(pod)).map(|pod| PodGroup::key_of(&pod.metadata))
+            pod.filter(|pod| self.options.serves(pod)).map(|pod| PodGroup::key_of(&pod.metadata))
         };
         let (was, is) = (group_of(old), group_of(new));
         if let Some((key, pod)) = is.as_ref().zip(new) {
@@ -369,7 +369,12 @@ impl Mirror {
     }
 
     fn complain(&mut self, kind: Kind, about: &Meta, reason: &'static str, message: String) {
-        self.complaints.push(Complaint { kind, about: about.clone(), reason, message });
+        if self.complained.len() == REMEMBERED_COMPLAINTS {
+            self.complained.clear();
+        }
+        if self.complained.insert((about.uid.clone(), message.clone())) {
+            self.complaints.push(Complaint { kind, about: about.clone(), reason, message });
+        }
     }
 }
 

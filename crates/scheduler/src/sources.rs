@@ -75,6 +75,23 @@ impl Sources {
         })
     }
 
+    /// Everything that exists. Unlike [`Self::subscribe`], this leaves no listener behind.
+    pub fn snapshot(&self) -> Vec<Change> {
+        fn keys<T: Object>(store: &Store<T>) -> impl Iterator<Item = Key> {
+            store.list().into_iter().map(|object| object.meta().key())
+        }
+        std::iter::once(Change::Templates(self.templates.get(&templates::config_map())))
+            .chain(keys(&self.namespaces).map(Change::Namespace))
+            .chain(keys(&self.queues).map(Change::Queue))
+            .chain(keys(&self.budgets).map(Change::Budget))
+            .chain(keys(&self.nodes).map(|key| Change::Node(key.name)))
+            .chain(keys(&self.groups).map(Change::Group))
+            .chain(
+                self.pods.list().into_iter().map(|pod| Change::Pod { old: None, new: Some(pod) }),
+            )
+            .collect()
+    }
+
     /// Everything that exists, at once, and then every change.
     pub fn subscribe(&self) -> UnboundedReceiver<Change> {
         let (sender, receiver) = unbounded_channel();

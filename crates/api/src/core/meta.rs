@@ -1,6 +1,6 @@
 //! What all objects share: identity, labels, owners and conditions.
 
-use std::fmt;
+use std::{cmp::Ordering, fmt};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 
@@ -30,7 +30,7 @@ macro_rules! object {
 }
 
 /// An object's namespace (empty if it has none) and name.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Key {
     pub namespace: String,
     pub name: String,
@@ -44,6 +44,24 @@ impl Key {
     /// The key of a node, a queue or another object that has no namespace.
     pub fn cluster_wide(name: impl Into<String>) -> Self {
         Self::new("", name)
+    }
+}
+
+/// By namespace, then name.
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // `memcmp` is very slow on the dangling pointer of an empty string with AVX-512, and every node has one.
+        let namespaces = match (self.namespace.is_empty(), other.namespace.is_empty()) {
+            (false, false) => self.namespace.cmp(&other.namespace),
+            (mine, theirs) => theirs.cmp(&mine),
+        };
+        namespaces.then_with(|| self.name.cmp(&other.name))
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

@@ -40,6 +40,25 @@ async fn a_gang_waits_whole_says_why_and_is_bound_in_one_write_each() {
         "{why}"
     );
     assert!(message.starts_with(&why.summary), "{why}\n{message}");
+    rig.kubectl(&["create", "role", "reader", "--verb=get,list", "--resource=pods,podgroups"])
+        .await
+        .success();
+    rig.kubectl(&[
+        "create",
+        "rolebinding",
+        "reader",
+        "--role=reader",
+        "--serviceaccount=default:user",
+    ])
+    .await
+    .success();
+    let user = rig.kubeconfig_for("default", "user").await;
+    let told =
+        rig.sirdar(&["why", "pod/big-0", "--kubeconfig", user.to_str().unwrap()]).await.success();
+    assert!(
+        told.contains(&why.summary) && told.contains("what the scheduler last wrote"),
+        "{told}"
+    );
 
     // A terminating pod keeps its chips, so the pods that pass the gang must go around them.
     rig.delete(Kind::POD, "foreign").await;
@@ -150,8 +169,8 @@ spec: {policyName: refuse, validationActions: [Deny]}
 }
 
 #[tokio::test]
-async fn no_chip_is_given_twice_however_often_the_scheduler_is_killed() {
-    let rig = bare().start().await;
+async fn no_chip_is_given_twice_when_the_scheduler_or_the_api_server_is_killed() {
+    let mut rig = bare().start().await;
     add_nodes(&rig, 40).await;
     let mut random = fastrand::Rng::with_seed(7);
     let sizes: Vec<_> =
@@ -165,32 +184,29 @@ async fn no_chip_is_given_twice_however_often_the_scheduler_is_killed() {
             let _ = bindings.send(());
         }
     });
-    let mut control = scheduler(&rig, &[]).await;
+    let mut control = scheduler(&rig, &["--completion-timeout", "2s"]).await;
     let mut count = 0;
     for kill_at in [1, 30, 60, 90] {
         while count < kill_at {
             seen.recv().await.unwrap();
             count += 1;
         }
-        control.restart();
+        if kill_at < 90 {
+            control.restart();
+        } else {
+            rig.control_plane().restart_api_server().await.unwrap();
+        }
     }
 
-    let is_settled = |group: &Value| {
-        group["status"]["phase"] == "Running"
-            || group["status"]["conditions"][0]["reason"] == "NotEnoughResources"
+    // A gang that a new process can no longer complete is released, and its pods stay Terminating here.
+    let is_settled = |pods: &[Value]| {
+        let live = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        let gangs = live.into_group_map_by(|pod| pod["metadata"]["labels"]["job"].to_string());
+        pods.iter().all(|pod| pod["status"]["conditions"].is_array())
+            && gangs.values().all(|gang| gang.iter().map(|pod| is_bound(pod)).all_equal())
     };
-    let is_whole = |gang: &[&Value]| gang.iter().map(|pod| is_bound(pod)).all_equal();
-    rig.wait_for_all(POD_GROUP, Scope::all(), |groups| groups.iter().all(is_settled)).await;
-    let pods = rig
-        .wait_for_all(Kind::POD, Scope::all(), |pods| {
-            pods.iter()
-                .into_group_map_by(|pod| pod["metadata"]["labels"]["job"].to_string())
-                .values()
-                .all(|gang| is_whole(gang))
-        })
-        .await;
+    let pods = rig.wait_for_all(Kind::POD, Scope::all(), is_settled).await;
     assert_no_chip_is_shared(&pods);
-    assert!(pods.iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_null()));
     assert!(!pods.iter().all(is_bound), "the cluster was meant to be too small");
     let ranks = pods.iter().filter(|pod| is_bound(pod));
     assert!(
