@@ -32,8 +32,8 @@ agent:
   enabled: true
   # static, dynamic, share, hard or soft: see docs/vnpu.md.
   mode: static
-  # devices or cdi; or runtime, if the Ascend container runtime is the default one.
-  handover: devices
+  # How chips get into containers: auto, devices, cdi or runtime. See docs/agent.md.
+  handover: auto
   # "off", "dry-run" or "on".
   hotReset: "off"
   # More arguments of `sirdar agent`.

@@ -35,7 +35,7 @@ pub struct ControlPlaneOptions {
     pub controllers: Vec<&'static str>,
     /// Whether to install Sirdar's CRDs.
     pub crds: bool,
-    /// Whether to run kube-scheduler.
+    /// Whether to run kube-scheduler, if that program is at hand.
     pub scheduler: bool,
 }
 
@@ -116,7 +116,10 @@ impl ControlPlane {
             try_join_all(crds.iter().map(|crd| install_crd(&plane.cluster, crd))).await?;
         }
         if options.scheduler {
-            plane.clients.push(plane.site.client(Program::Scheduler, &[]).await?);
+            match plane.site.client(Program::Scheduler, &[]).await {
+                Ok(scheduler) => plane.clients.push(scheduler),
+                Err(error) => tracing::warn!("pods that name no scheduler will not run: {error:#}"),
+            }
         }
         plane.start_controllers(&options.controllers).await?;
         Ok(plane)

@@ -15,7 +15,10 @@ const JSON: &str = "application/json";
 
 /// The objects of a YAML text with any number of documents.
 pub fn documents(yaml: &str) -> Vec<Value> {
-    let mut objects: Vec<Value> = serde_saphyr::from_multiple(yaml).or_fail("reading YAML");
+    // kubectl reads `defaultMode: 0550` as octal.
+    let options = serde_saphyr::options! { legacy_octal_numbers: true };
+    let mut objects: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(yaml, options).or_fail("reading YAML");
     objects.retain(|object| !object.is_null());
     objects
 }

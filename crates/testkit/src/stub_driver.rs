@@ -85,7 +85,7 @@ impl StubDriver {
     pub fn set(&self, name: &str, value: impl ToString) {
         let file = self.state(name);
         fs::create_dir_all(file.parent().unwrap_or(&file)).or_fail("scripting the stub");
-        let draft = tempfile::NamedTempFile::new_in(&self.dir).or_fail("scripting the stub");
+        let draft = tempfile::NamedTempFile::new_in(self.state("")).or_fail("scripting the stub");
         fs::write(&draft, value.to_string()).or_fail("scripting the stub");
         draft.persist(file).or_fail("scripting the stub");
     }

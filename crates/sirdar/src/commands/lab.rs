@@ -54,10 +54,10 @@ struct UpArgs {
     /// Modes: static, dynamic, share (MindCluster); hard, soft (openFuyao)
     #[arg(long, default_value = "910b=4")]
     nodes: Fleet,
-    /// Leave `sirdar control` to be run separately
+    /// Run no scheduler, and leave `sirdar control` to be run separately
     #[arg(long)]
     no_control: bool,
-    /// Run kube-scheduler too, for pods that name no scheduler
+    /// Run kube-scheduler, for pods that name no scheduler, even with --no-control
     #[arg(long)]
     kube_scheduler: bool,
     /// Nodes in each super-pod of a3 or 950 [default: as many as the product allows]
@@ -140,7 +140,7 @@ async fn up(dir: &Path, args: UpArgs) -> Result<()> {
     let options = LabOptions {
         port: args.port,
         super_pod_size: args.super_pod_size,
-        kube_scheduler: args.kube_scheduler,
+        kube_scheduler: args.kube_scheduler || !args.no_control,
         ..LabOptions::new(dir, args.nodes)
     };
     let mut lab = tokio::select! {

@@ -12,6 +12,8 @@ use crate::{
     sandbox::Sandbox,
 };
 
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart");
+
 /// It waits for its rank table, says what it sees, and succeeds.
 const JOB: &str = r#"
 apiVersion: v1
@@ -68,9 +70,8 @@ async fn a_job_runs_on_a_cluster_that_helm_set_up() {
     )
     .await;
     import_sirdar(&host).await;
-    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart");
     let values = "image.repository=localhost/sirdar,agent.handover=cdi,agent.hotReset=on,agent.args={--brisk}";
-    helm(&host, &["install", "sirdar", chart, "--create-namespace", "--set", values]).await;
+    helm(&host, &["install", "sirdar", CHART, "--create-namespace", "--set", values]).await;
     rig.wait_for_running(Scope::all().namespace(NAMESPACE), 3).await;
     host.wait_for_allocatable("huawei.com/Ascend910", 8).await;
 
@@ -94,7 +95,11 @@ async fn a_job_runs_on_a_cluster_that_helm_set_up() {
     .await;
 
     // A reset runs in a second process, which must work in the agent's container too.
+    host.driver.set_chip(4, "processes", 1);
     host.driver.raise(4, 0x8C03_A000, 3);
+    host.wait_for_allocatable("huawei.com/Ascend910", 0).await;
+    every_metric_that_the_chart_uses_is_served(&host).await;
+    host.driver.set_chip(4, "processes", 0);
     eventually("a reset", async || (host.driver.resets() == ["4 in-band"]).then_some(())).await;
     host.wait_for_allocatable("huawei.com/Ascend910", 8).await;
     for (file, log) in container_logs() {
@@ -104,6 +109,31 @@ async fn a_job_runs_on_a_cluster_that_helm_set_up() {
     helm(&host, &["uninstall", "sirdar"]).await;
     rig.wait_for_all(Kind::POD, Scope::all().namespace(NAMESPACE), <[_]>::is_empty).await;
     assert!(rig.get(ascend_job::KIND, "train").await.is_some());
+}
+
+async fn every_metric_that_the_chart_uses_is_served(host: &Host) {
+    let queries = ["alerts", "panels"]
+        .map(|file| fs::read_to_string(format!("{CHART}/files/{file}.yaml")).unwrap());
+    let words =
+        queries.iter().flat_map(|text| text.split(|c: char| !c.is_ascii_lowercase() && c != '_'));
+    let mut missing: Vec<_> =
+        words.filter(|word| word.starts_with("sirdar_") || word.starts_with("npu_")).collect();
+    assert!(missing.len() > 10);
+    for pod in host.rig.list_in(Kind::POD, &Scope::all().namespace(NAMESPACE)).await {
+        let ports = pod["spec"]["containers"][0]["ports"].as_array().unwrap();
+        let port = &ports.iter().find(|port| port["name"] == "metrics").unwrap()["containerPort"];
+        let name = pod["metadata"]["name"].as_str().unwrap();
+        let path = format!("/api/v1/namespaces/{NAMESPACE}/pods/{name}:{port}/proxy/metrics");
+        let served = host.rig.kubectl(&["get", "--raw", &path]).await.stdout;
+        let family = |metric: &str| {
+            format!("# TYPE {} ", metric.trim_end_matches("_total").trim_end_matches("_bucket"))
+        };
+        // A family with labels shows only once it has a member, and no job has restarted.
+        missing.retain(|metric| {
+            !served.contains(&family(metric)) && *metric != "sirdar_job_restarts_total"
+        });
+    }
+    assert_eq!(missing, [""; 0]);
 }
 
 async fn helm(host: &Host, args: &[&str]) {

@@ -140,6 +140,12 @@ pub fn container_logs() -> impl Iterator<Item = (String, String)> {
 
 /// Puts the stub, its device nodes and its tools where a real driver has them.
 async fn install_driver() -> StubDriver {
+    // The chart mounts the driver read-only, and this folder of the driver's writable.
+    let state = "/run/vnpu_cfg_lock/stub";
+    for folder in [state, DRIVER_LIBRARIES] {
+        fs::create_dir_all(folder).unwrap();
+    }
+    symlink(state, format!("{DRIVER_LIBRARIES}/state")).unwrap();
     let driver = StubDriver::build(DRIVER_LIBRARIES.as_ref(), "910b", &[]).await;
     driver.make_device_nodes("/dev".as_ref()).await;
     write("/usr/local/bin/npu-smi", "the host's npu-smi\n");

@@ -44,7 +44,7 @@ fn its_crds_roles_and_version_are_those_of_the_code() {
 async fn the_api_server_accepts_every_option() {
     let rig = Rig::bare().without_crds().start().await;
     let values = "image.repository=sirdar,control.only={scheduler,jobs},agent.hotReset=true,\
-                  control.rankTableVolume.hostPath.path=/tables,agent.args={--autoStowing=false},\
+                  control.rankTableVolume.hostPath.path=/tables,agent.args={--reset-budget=2},\
                   networkPolicy.grpcFrom[0].ipBlock.cidr=10.0.0.0/8,monitoring.dashboard=true";
     let objects = rig.apply(&render(access::NAMESPACE, values).await.success()).await;
     let args = |kind: &str| -> Vec<Value> {
@@ -53,8 +53,19 @@ async fn the_api_server_accepts_every_option() {
     };
     assert!(args("Deployment").contains(&"--only=scheduler,jobs".into()));
     assert!(args("DaemonSet").contains(&"--hot-reset=on".into()));
+    let dashboard = objects.iter().find_map(|object| object["data"]["sirdar.json"].as_str());
+    let dashboard: Value = serde_json::from_str(dashboard.unwrap()).unwrap();
+    assert_eq!(dashboard["panels"][4]["targets"][0]["legendFormat"], "{{node}}");
     // Without the tracker, the Service stays clusterd's.
     assert!(objects.iter().all(|object| object["kind"] != "Service"));
+}
+
+#[tokio::test]
+async fn its_alerts_keep_their_own_templates() {
+    let values = "image.repository=sirdar,monitoring.rules=true,monitoring.podMonitor=true";
+    let objects = documents(&render(access::NAMESPACE, values).await.success());
+    let rules = objects.iter().find(|object| object["kind"] == "PrometheusRule").unwrap();
+    assert!(rules["spec"]["groups"][0]["rules"].to_string().contains("{{ $labels.node }}"));
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use std::{
     thread,
 };
 
-use sirdar_testkit::{Daemon, Kind, Output, Rig, eventually};
+use sirdar_testkit::{Daemon, Kind, Output, Rig, Scope, eventually};
 
 use crate::BIN;
 
@@ -71,6 +71,9 @@ async fn every_product_and_mode_comes_up_and_ctrl_c_leaves_nothing() {
         assert_eq!(labels["huawei.com/topotree.superpodid"], super_pod);
     }
 
+    rig.kubectl(&["create", "deployment", "plain", "--image=none"]).await.success();
+    rig.wait_for_running(Scope::all(), 1).await;
+
     for (args, want) in [
         (&["up"][..], "a lab already runs"),
         (&["fault", "910c-0", "0"], "no node \"910c-0\": choose from 310p-0, "),
@@ -82,7 +85,7 @@ async fn every_product_and_mode_comes_up_and_ctrl_c_leaves_nothing() {
 
     let process = rig.lab_process();
     let started = children(process);
-    assert_eq!(started.len(), 3);
+    assert_eq!(started.len(), 4);
     process.signal(libc::SIGINT);
     assert!(process.wait().await.success());
     assert!(started.iter().all(|id| has_ended(id)));
