@@ -90,6 +90,15 @@ impl<T: Object> Store<T> {
         self.keep(self.client.create(T::KIND, namespace, object)).await
     }
 
+    /// See [`Client::create_strictly`].
+    pub async fn create_strictly(
+        &self,
+        namespace: &str,
+        object: &(impl Serialize + Sync),
+    ) -> Result<Arc<T>> {
+        self.keep(self.client.create_strictly(T::KIND, namespace, object)).await
+    }
+
     /// See [`Client::replace`].
     pub async fn replace(&self, key: &Key, object: &(impl Serialize + Sync)) -> Result<Arc<T>> {
         self.keep(self.client.replace(T::KIND, key, object)).await

@@ -46,6 +46,17 @@ impl Client {
             .await
     }
 
+    /// As [`Self::create`], but an unknown field is refused, not dropped. For objects made from a user's template.
+    pub async fn create_strictly(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        object: &(impl Serialize + Sync),
+    ) -> Result<Bytes> {
+        let path = path(kind, &Key::new(namespace, "")) + "?fieldValidation=Strict";
+        self.request(Method::POST, path, JSON, encode(object)?).await
+    }
+
     /// Runs a creation through validation and admission, and stores nothing.
     pub async fn dry_run(&self, kind: Kind, namespace: &str, object: &Value) -> Result<()> {
         let path = path(kind, &Key::new(namespace, "")) + "?dryRun=All";

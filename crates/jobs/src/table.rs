@@ -106,7 +106,7 @@ impl Tables {
         pods: &TablePods<'_>,
     ) -> Result<Delivery> {
         let (key, mut delivery) = (job.key(), Delivery::default());
-        let mut built = self.built.lock().get(&key).cloned().unwrap_or_default();
+        let mut built = self.built.lock().entry(key.clone()).or_default().clone();
         let map = self.maps.get(&Key::new(&job.namespace, [CONFIG_MAP_PREFIX, &job.name].concat()));
         let to_file = templates.iter().copied().any(wants_file);
         let table = match pods {

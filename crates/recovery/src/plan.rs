@@ -239,23 +239,17 @@ impl<'s, 'a> Planner<'s, 'a> {
     }
 
     fn delete_evicted(&mut self) {
-        let Some(underway) = self.plan.record.underway.as_ref() else { return };
-        let (now, force_at) = (self.scene.now, underway.force_at.unwrap_or(self.scene.now));
-        let evicted: Vec<_> = self
-            .scene
-            .members
-            .iter()
-            .filter(|member| underway.evicted.contains(member.pod))
-            .collect();
-        for Member { pod, leaving, trouble } in evicted {
-            // No kubelet will ever confirm that a pod on a lost node has stopped.
-            let is_lost =
-                trouble.as_ref().is_some_and(|trouble| trouble.kind == TroubleKind::NodeLost);
-            let at = pod
-                .metadata
-                .deletion_timestamp
-                .filter(|_| is_lost)
-                .map_or(force_at, |end| end.min(force_at));
+        let Scene { now, settings, breaker_is_open, .. } = *self.scene;
+        for Member { pod, leaving, trouble } in &self.scene.members {
+            let underway = self.plan.record.underway.as_ref().filter(|it| it.evicted.contains(pod));
+            let evicted_at = underway.map(|underway| underway.force_at.unwrap_or(now));
+            // No kubelet will ever confirm that a pod on a lost node has stopped, whoever deleted it.
+            let is_stranded = trouble.as_ref().is_some_and(|it| it.kind == TroubleKind::NodeLost)
+                && (evicted_at.is_some() || settings.evicts() && !breaker_is_open);
+            let grace_ends = pod.metadata.deletion_timestamp.filter(|_| is_stranded);
+            let stranded_at = grace_ends
+                .map(|end| if settings.scheduling == FaultScheduling::Force { now } else { end });
+            let Some(at) = evicted_at.into_iter().chain(stranded_at).min() else { continue };
             if at > now {
                 self.wake_at(at);
             }

@@ -244,7 +244,7 @@ impl Driver {
         let create = |position: usize| {
             let new = pods[position];
             let pod = draft.for_seat(dialect, (role, new.index), (&new.name, new.source), context);
-            async move { self.pods.create(&job.meta.namespace, &pod).await }
+            async move { self.pods.create_strictly(&job.meta.namespace, &pod).await }
         };
         let created = stream::iter(0..pods.len()).map(create).buffer_unordered(WRITES_IN_FLIGHT);
         let counted = created.try_for_each(|_| std::future::ready(Ok(_ = self.pods_created.inc())));

@@ -6,7 +6,7 @@ use serde_json::json;
 use sirdar_api::{
     core::{ConfigMap, Key, Kind, Pod, Timestamp},
     rank_table::needs_chips,
-    recovery::{BREAKER_CONFIG_MAP, BREAKER_KEY, BREAKER_RESUME, Breaker, Verdict},
+    recovery::{BREAKER_CONFIG_MAP, BREAKER_KEY, BREAKER_RESUME, Breaker},
     report::SYSTEM_NAMESPACE,
 };
 use sirdar_cluster::{
@@ -106,10 +106,10 @@ impl Driver {
     }
 
     fn release_held_jobs(&self) {
-        let records = self.records.list();
-        let waits = records.iter().filter(|it| {
-            it.record.underway.is_some() || matches!(it.record.verdict, Some(Verdict::Held(_)))
-        });
+        let (pods, records) = (self.pods.list(), self.records.list());
+        pods.iter().filter(|pod| self.is_troubled(pod)).for_each(|pod| self.mark(&pod.metadata));
+        let waits =
+            records.iter().filter(|it| it.record.underway.is_some() || it.record.verdict.is_some());
         waits.for_each(|record| self.mark(&record.metadata));
     }
 

@@ -32,15 +32,12 @@ impl Driver {
         let (pods, stored, none, now) =
             (self.pods_of(job), self.record(job), Record::default(), Timestamp::now());
         let record = stored.as_ref().map_or(&none, |stored| &stored.record);
+        if stored.is_none() {
+            self.told.lock().remove(job);
+        }
         let Some(first) = pods.first() else {
-            if stored.is_none() {
-                self.told.lock().remove(job);
-                return Ok(None);
-            }
-            return self
-                .tell(job, Notice::of(record, false, false).filter(|_| record.underway.is_some()))
-                .await
-                .map(|()| None);
+            let cleared = Notice::of(record, false, false).filter(|_| record.underway.is_some());
+            return self.tell(job, cleared).await.map(|()| None);
         };
         let (settings, min_member) = self.settings(first);
         let members = pods.iter().map(|pod| Member {

@@ -206,6 +206,15 @@ fn grace_ends_in_force_and_sooner_on_a_lost_node() {
 }
 
 #[test]
+fn a_pod_that_somebody_else_deleted_does_not_stay_on_a_lost_node() {
+    for (mode, want) in [("force", ["1!", ""]), ("grace", ["", "1!"]), ("off", ["", ""])] {
+        let mut world = World::new(&format!("fault-scheduling={mode}"));
+        world.pod(1)["metadata"]["deletionTimestamp"] = json!(world.now + Duration::from_secs(30));
+        assert_eq!([world.trouble(1, TroubleKind::NodeLost), world.wait(30)], want, "{mode}");
+    }
+}
+
+#[test]
 fn an_unplaced_replacement_takes_its_block_and_then_the_job() {
     for (more, blocks, want) in [
         ("", true, ["", "2!", "", "0! 1!"]),

@@ -70,7 +70,13 @@ async fn invalid_jobs_name_their_field(rig: &Rig) {
     let mut bad_mount = acjob("bad-mount", 1, template(1));
     bad_mount["spec"]["replicaSpecs"]["Worker"]["template"]["spec"]["containers"][0]["volumeMounts"] =
         json!([{"name": "missing", "mountPath": "/data"}]);
+    let mut typo = template(1);
+    typo["spec"]["nodeSelecter"] = json!({"rack": "7"});
     for (job, words) in [
+        (
+            admitted(rig, VCJOB, vcjob("typo", 1, typo)).await,
+            r#"unknown field "spec.nodeSelecter""#,
+        ),
         (rig.create(ACJOB, no_framework).await, "metadata.labels.framework"),
         (admitted(rig, ACJOB, bad_mount).await, "spec.containers[0].volumeMounts[0].name"),
         (admitted(rig, ACJOB, acjob(&"long".repeat(16), 1, template(1))).await, "no more than 63"),

@@ -104,7 +104,7 @@ async fn a_table_follows_its_pods(rig: &Rig) {
     create_map(rig, "ring").await;
     let complete = map_says(rig, "ring", "completed 10.0.0.1 10.0.0.2").await;
     pods(rig, &job, 2, |pod| {
-        pod["metadata"]["annotations"]["sirdar/rank-table-version"] == complete.to_string()
+        text(&pod["metadata"]["annotations"]["sirdar/rank-table-version"]).parse() == Ok(complete)
     })
     .await;
 
