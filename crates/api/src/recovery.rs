@@ -4,13 +4,13 @@ mod breaker;
 mod progress;
 mod record;
 mod reset;
+mod restart;
 
 pub use breaker::{BREAKER_CONFIG_MAP, BREAKER_KEY, BREAKER_RESUME, Breaker};
 pub use progress::{Progress, Slots};
-pub use record::{
-    Actor, Cause, Fault, JobRecord, PodSet, Record, Restart, Scope, Underway, Verdict,
-};
+pub use record::{Actor, JobRecord, PodSet, Record, Underway, Verdict};
 pub use reset::{ResetInfo, ResetRank, reset_config};
+pub use restart::{Cause, Fault, Restart, Scope};
 
 /// Label: whether and how faulty pods are removed; see [`FaultScheduling`].
 pub const FAULT_SCHEDULING: &str = "fault-scheduling";

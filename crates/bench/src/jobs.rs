@@ -111,17 +111,22 @@ fn is_running(pod: &Pod) -> bool {
 }
 
 async fn faults(sirdar: &Path, size: usize, rounds: usize) -> anyhow::Result<()> {
-    // Each fault takes a node out for good.
-    let rig = Rig::lab(sirdar, &format!("910b={}", size + 2 * rounds)).on_disk().start().await;
-    let pods = rig.cluster().watch::<Pod>().await?;
-    let (mut bound, mut running) = (arrivals(&pods, is_bound), arrivals(&pods, is_running));
-    let round_trip = rig.round_trip().await;
-    println!("one round trip, from a small write to its watch event: {round_trip:.2?}");
     println!(
-        "{:<8} {:>8} {:>13} {:>10} {:>12} {:>15}",
-        "restart", "replaced", "median bound", "worst", "round trips", "median Running"
+        "{:<8} {:>8} {:>13} {:>10} {:>11} {:>12} {:>15}",
+        "restart",
+        "replaced",
+        "median bound",
+        "worst",
+        "round trip",
+        "round trips",
+        "median Running"
     );
     for (name, replaced) in [("pod", 1), ("job", size)] {
+        // Spare nodes, so that no replacement waits for a chip to be reset.
+        let rig = Rig::lab(sirdar, &format!("910b={}", size + rounds)).on_disk().start().await;
+        let pods = rig.cluster().watch::<Pod>().await?;
+        let (mut bound, mut running) = (arrivals(&pods, is_bound), arrivals(&pods, is_running));
+        let round_trip = rig.round_trip().await;
         rig.create(ascend_job::KIND, job(name, size, 8, replaced == 1)).await;
         last_of(size, &mut bound).await?;
         last_of(size, &mut running).await?;
@@ -132,7 +137,7 @@ async fn faults(sirdar: &Path, size: usize, rounds: usize) -> anyhow::Result<()>
                 .get(&Key::new("default", format!("{name}-worker-0")))
                 .context("the worker is gone")?;
             let start = Instant::now();
-            rig.fault(&[victim.node().unwrap_or_default(), "3", "--reset", "fails"]).await;
+            rig.fault(&[victim.node().unwrap_or_default(), "3"]).await;
             to_bound.push(last_of(replaced, &mut bound).await? - start);
             to_running.push(last_of(replaced, &mut running).await? - start);
         }
@@ -140,10 +145,8 @@ async fn faults(sirdar: &Path, size: usize, rounds: usize) -> anyhow::Result<()>
         let (bound, running) = (median(to_bound), median(to_running));
         let trips = bound.div_duration_f64(round_trip);
         println!(
-            "{name:<8} {replaced:>8} {bound:>13.1?} {worst:>10.1?} {trips:>12.1} {running:>15.1?}"
+            "{name:<8} {replaced:>8} {bound:>13.1?} {worst:>10.1?} {round_trip:>11.2?} {trips:>12.1} {running:>15.1?}"
         );
-        rig.delete(ascend_job::KIND, name).await;
-        rig.wait_for_all(Kind::POD, Scope::all(), <[_]>::is_empty).await;
     }
     Ok(())
 }
