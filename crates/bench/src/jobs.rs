@@ -1,5 +1,7 @@
 //! Recovery from a chip fault in the lab, and one very large job beside a bare client.
 
+pub mod stage;
+
 use std::{
     collections::BTreeMap,
     path::Path,
@@ -7,30 +9,24 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use futures::{TryStreamExt, stream};
 use serde_json::{Value, json};
 use sirdar_api::{
     ascend_job,
     assignment::RANK,
-    core::{ConfigMap, Key, Meta, Phase, Pod},
+    core::{ConfigMap, Key, Meta, Pod},
     group::{GROUP_NAME, TASK_SPEC},
     job_summary,
     rank_table::{self, KEY},
-    report::ChipKind,
 };
-use sirdar_cluster::Store;
 use sirdar_testkit::{Kind, Rig, Scope};
-use tokio::{
-    sync::mpsc::{UnboundedReceiver, unbounded_channel},
-    time::{sleep, timeout},
-};
+use stage::{arrivals, is_bound, is_running, job, kubelets, last_of};
+use tokio::{sync::mpsc::unbounded_channel, time::sleep};
 
 use crate::{
     scheduler::load::{Load, Shape},
     tracker::{each, median},
 };
 
-const PATIENCE: Duration = Duration::from_secs(200);
 /// Lets the cluster finish with what came before.
 const REST: Duration = Duration::from_millis(500);
 
@@ -67,47 +63,6 @@ pub async fn run(args: Args, sirdar: &Path) -> anyhow::Result<()> {
         Measure::Fault { .. } => faults(sirdar, pods, rounds).await,
         Measure::Large { .. } => large(sirdar, pods, rounds).await,
     }
-}
-
-fn job(name: &str, pods: usize, chips: u32, by_pod: bool) -> Value {
-    let container = json!({"name": "ascend", "image": "train", "resources": {"limits": {ChipKind::Ascend910.resource(): chips}}});
-    let template =
-        json!({"spec": {"automountServiceAccountToken": false, "containers": [container]}});
-    let labels = json!({"framework": "pytorch", "fault-scheduling": "force", "pod-rescheduling": if by_pod { "on" } else { "off" }});
-    let roles = json!({"Master": {"template": template}, "Worker": {"replicas": pods - 1, "template": template}});
-    json!({"metadata": {"name": name, "labels": labels}, "spec": {"replicaSpecs": roles}})
-}
-
-/// The times at which pods come to satisfy `holds`.
-fn arrivals(pods: &Store<Pod>, holds: fn(&Pod) -> bool) -> UnboundedReceiver<(Instant, Key)> {
-    let (sender, receiver) = unbounded_channel();
-    pods.on_change(move |old, new| {
-        if let Some(pod) = new.filter(|new| holds(new) && old.is_none_or(|old| !holds(old))) {
-            let _ = sender.send((Instant::now(), pod.metadata.key()));
-        }
-    });
-    receiver
-}
-
-/// When the last of the next `count` arrives.
-async fn last_of<T>(
-    count: usize,
-    arrivals: &mut UnboundedReceiver<(Instant, T)>,
-) -> anyhow::Result<Instant> {
-    let mut last = Instant::now();
-    for _ in 0..count {
-        last =
-            timeout(PATIENCE, arrivals.recv()).await.ok().flatten().context("the job is stuck")?.0;
-    }
-    Ok(last)
-}
-
-fn is_bound(pod: &Pod) -> bool {
-    pod.node().is_some()
-}
-
-fn is_running(pod: &Pod) -> bool {
-    pod.status.phase == Phase::Running
 }
 
 async fn faults(sirdar: &Path, size: usize, rounds: usize) -> anyhow::Result<()> {
@@ -240,8 +195,7 @@ fn summary_scope() -> Scope {
     Scope::all().label(job_summary::LABEL, "true")
 }
 
-/// Times `begin`, then `finish` once all pods run, up to a complete summary. Meanwhile it stands in for the kubelets,
-/// with one write for each pod that is bound.
+/// Times `begin`, then `finish` once all pods run, up to a complete summary. Meanwhile it stands in for the kubelets.
 async fn until_whole(
     rig: &Rig,
     count: usize,
@@ -249,7 +203,7 @@ async fn until_whole(
     finish: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<Duration> {
     let pods = rig.cluster().watch_in::<Pod>(Scope::all()).await?;
-    let (mut bound, mut running) = (arrivals(&pods, is_bound), arrivals(&pods, is_running));
+    let (kubelets, mut running) = (kubelets(rig, &pods), arrivals(&pods, is_running));
     let (sender, mut complete) = unbounded_channel();
     let summaries = rig.cluster().watch_in::<ConfigMap>(summary_scope()).await?;
     let parts = summaries.clone();
@@ -264,13 +218,6 @@ async fn until_whole(
             let _ = sender.send((Instant::now(), ()));
         }
     });
-    let client = rig.cluster().unfenced();
-    let start_pod = async |(_, pod): (Instant, Key)| {
-        let status = json!({"status": {"phase": "Running", "podIP": "10.244.0.1"}});
-        client.patch_status(Kind::POD, &pod, &status).await.map(drop)
-    };
-    let kubelets = stream::poll_fn(|context| bound.poll_recv(context).map(|pod| pod.map(Ok)))
-        .try_for_each_concurrent(32, start_pod);
     let start = Instant::now();
     let job = async {
         begin.await?;
@@ -280,6 +227,6 @@ async fn until_whole(
     };
     tokio::select! {
         time = job => time,
-        stopped = kubelets => Err(stopped.err().context("the watch ended")?.into()),
+        failure = kubelets => Err(failure),
     }
 }

@@ -1,12 +1,14 @@
 //! Benchmarks of Sirdar beside its peers. Each subcommand runs every contender in one go and prints a table.
 
 mod agent;
+mod control;
 mod jobs;
 mod placement;
 mod scheduler;
 mod serving;
 mod trace;
 mod tracker;
+mod viewer;
 
 use std::path::PathBuf;
 
@@ -26,6 +28,8 @@ struct Cli {
 enum Benchmark {
     /// Fault latency and idle cost of the node agent
     Agent(agent::Args),
+    /// The whole control plane on a large, full cluster: memory, idle cost, failover, and each command
+    Control(control::Args),
     /// Large jobs, and recovery from a chip fault
     Jobs(jobs::Args),
     /// Placement alone: its cost, packing and waits
@@ -38,6 +42,8 @@ enum Benchmark {
     Trace(trace::Args),
     /// Job summaries: latency and cold start
     Tracker(tracker::Args),
+    /// The trace pages in a real browser: first picture, queries, scrolling and memory
+    Viewer(viewer::Args),
 }
 
 #[tokio::main]
@@ -46,11 +52,13 @@ async fn main() -> anyhow::Result<()> {
     let sirdar = cli.sirdar.unwrap_or(std::env::current_exe()?.with_file_name("sirdar"));
     match cli.benchmark {
         Benchmark::Agent(args) => agent::run(args, &sirdar).await,
+        Benchmark::Control(args) => control::run(args, &sirdar).await,
         Benchmark::Jobs(args) => jobs::run(args, &sirdar).await,
         Benchmark::Placement(args) => placement::run(args, &sirdar).await,
         Benchmark::Scheduler(args) => scheduler::run(args, &sirdar).await,
         Benchmark::Serving(args) => serving::run(args, &sirdar).await,
         Benchmark::Trace(args) => trace::run(args, &sirdar).await,
         Benchmark::Tracker(args) => tracker::run(args, &sirdar).await,
+        Benchmark::Viewer(args) => viewer::run(args, &sirdar).await,
     }
 }

@@ -29,6 +29,17 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
     outcome
 }
 
+/// As [`block_on`], for a server: SIGINT or SIGTERM is its normal end.
+pub fn until_stopped(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    block_on(async {
+        let stop = stop_signal()?;
+        tokio::select! {
+            outcome = work => outcome,
+            () = stop => Ok(()),
+        }
+    })
+}
+
 /// Catches SIGINT and SIGTERM from now on. The future ends when one has come.
 pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()> + Send + 'static> {
     let (mut interrupt, mut terminate) =

@@ -48,6 +48,7 @@ pub mod report;
 mod stats;
 pub mod synthetic;
 pub mod time;
+pub mod viewport;
 
 pub use align::{Alignment, Clock, Clocks, Matched, Member};
 pub use analysis::Analysis;

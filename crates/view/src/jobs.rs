@@ -242,14 +242,21 @@ impl JobRow {
         now: Timestamp,
     ) -> Self {
         let running = pods.iter().filter(|pod| pod.status.phase == Phase::Running).count();
-        let live = group.filter(|group| group.status.phase != GroupPhase::Completed);
+        let least = group.map_or(0, |group| group.spec.min_member as usize);
+        let wanted = job.wanted.map_or(least.max(pods.len()), |wanted| wanted.max(0) as usize);
+        // Statuses are written after the fact, so the pods themselves have the last word.
+        let is_whole = running >= wanted && wanted > 0 && record.current().is_none();
+        let live = group.filter(|group| group.status.phase != GroupPhase::Completed && !is_whole);
         let obstacle =
             live.and_then(PodGroup::unschedulable).map(|condition| condition.message.clone());
-        let state = match job.state {
-            _ if obstacle.is_some() && running == 0 && record.current().is_none() => {
-                "Waiting".to_owned()
+        let (state, message) = match job.state.as_deref() {
+            Some("Restarting" | "Created" | "Pending" | "Inqueue") | None if is_whole => {
+                ("Running", String::new())
             }
-            state => state.unwrap_or_else(|| "New".to_owned()),
+            _ if obstacle.is_some() && running == 0 && record.current().is_none() => {
+                ("Waiting", job.message)
+            }
+            state => (state.unwrap_or("New"), job.message),
         };
         let mut members: Vec<_> = pods.iter().map(|pod| Member::new(pod)).collect();
         let held = pods.iter().zip(&members).filter(|(pod, _)| !pod.is_finished());
@@ -258,23 +265,22 @@ impl JobRow {
             .collect::<BTreeSet<_>>()
             .len();
         members.sort_by(|a, b| (a.rank, natural(&a.name)).cmp(&(b.rank, natural(&b.name))));
-        let least = group.map_or(0, |group| group.spec.min_member as usize);
         Self {
             namespace: job.meta.namespace.clone(),
             name: job.owner.name,
             kind: job.owner.kind,
             uid: job.owner.uid,
             created: job.meta.creation_timestamp,
-            state,
+            state: state.to_owned(),
             message: record
                 .verdict
                 .as_ref()
                 .map(ToString::to_string)
                 .or(obstacle)
-                .unwrap_or(job.message),
+                .unwrap_or(message),
             queue: group.map(|group| group.queue().to_owned()),
             running,
-            wanted: job.wanted.map_or(least.max(pods.len()), |wanted| wanted.max(0) as usize),
+            wanted,
             chips,
             restarts: record.count,
             time_lost_s: record.time_lost(now).as_secs_f64(),

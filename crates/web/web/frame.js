@@ -5,7 +5,10 @@ import { themeButton } from "./theme.js";
 
 /** @import { Child } from "./dom.js" */
 
-const CLUSTER_TABS = ["Chips", "Jobs", "Queues", "Services", "Faults"];
+const TABS = [
+  { page: "cluster", names: ["Chips", "Jobs", "Queues", "Services", "Faults"] },
+  { page: "timeline", names: ["Stragglers", "Timeline"] },
+];
 
 /**
  * Adds the bar, with a tab for each page that this server has.
@@ -13,14 +16,11 @@ const CLUSTER_TABS = ["Chips", "Jobs", "Queues", "Services", "Faults"];
  * @returns {Promise<(tab: string) => void>} marks the tab of this name, in lower case, as the current one
  */
 export async function addTopBar(status) {
-  /** @type {{ cluster: boolean, timeline: boolean }} */
+  /** @type {Record<string, boolean>} */
   const pages = await (await fetch("pages")).json();
-  const tabs = [
-    ...(pages.cluster ? CLUSTER_TABS : []).map((name) =>
-      el("a", { href: `cluster.html#${name.toLowerCase()}` }, name),
-    ),
-    ...(pages.timeline ? [el("a", { href: "timeline.html" }, "Timeline")] : []),
-  ];
+  const tabs = TABS.filter(({ page }) => pages[page]).flatMap(({ page, names }) =>
+    names.map((name) => el("a", { href: `${page}.html#${name.toLowerCase()}` }, name)),
+  );
   const brand = el("h1", {}, el("img", { src: "icon.svg", alt: "" }), "Sirdar");
   const bar = [brand, el("nav", {}, tabs), el("div", { class: "grow" }), status, themeButton()];
   document.body.prepend(el("header", { class: "top" }, bar));

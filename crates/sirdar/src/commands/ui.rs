@@ -1,17 +1,23 @@
 //! `sirdar ui`.
 
+use std::path::PathBuf;
+
 use futures::{FutureExt, future::BoxFuture};
 use sirdar_api::core::Key;
 use sirdar_cluster::Cluster;
 use sirdar_web::{ClusterPages, Pages, Server};
 
 use crate::{
+    commands::trace::view,
     output,
     runtime::{self, ClusterArgs},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Traces to show as well: files, or folders above them
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
@@ -29,26 +35,29 @@ pub struct ServerArgs {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    runtime::block_on(async {
-        let stop = runtime::stop_signal()?;
-        tokio::select! {
-            outcome = async { serve(args.cluster.connect().await?, &args.server).await } => outcome,
-            () = stop => Ok(()),
-        }
+    runtime::until_stopped(async {
+        args.server.serve(pages(args.cluster.connect().await?, &args.paths).await?).await
     })
 }
 
-/// Prints the address of the pages, and serves them until dropped.
-pub async fn serve(cluster: Cluster, args: &ServerArgs) -> anyhow::Result<()> {
-    let server = Server::bind(args.port).await?;
-    let pages = Pages { cluster: Some(ClusterPages::watch(cluster, Rules).await) };
-    output::print(server.url() + "\n")?;
-    if args.open
-        && let Err(cause) = open::that_detached(server.url())
-    {
-        tracing::info!("open that address yourself, as no browser would start: {cause}");
+/// The pages of a cluster and, if there are any paths, of their traces.
+pub async fn pages(cluster: Cluster, paths: &[PathBuf]) -> anyhow::Result<Pages> {
+    let timeline = (!paths.is_empty()).then(|| view::load(paths)).transpose()?;
+    Ok(Pages { cluster: Some(ClusterPages::watch(cluster, Rules).await), timeline })
+}
+
+impl ServerArgs {
+    /// Prints the address of the pages, and serves them until dropped.
+    pub async fn serve(&self, pages: Pages) -> anyhow::Result<()> {
+        let server = Server::bind(self.port).await?;
+        output::print(server.url() + "\n")?;
+        if self.open
+            && let Err(cause) = open::that_detached(server.url())
+        {
+            tracing::info!("open that address yourself, as no browser would start: {cause}");
+        }
+        server.serve(pages).await
     }
-    server.serve(pages).await
 }
 
 /// Answers the pages' questions with the scheduler's own rules.

@@ -5,7 +5,7 @@ import { choice, count, hideTooltip, showTooltip, swatch, table } from "../widge
 import { ChipMap, SCALES } from "./map.js";
 import { PAINTERS } from "./paint.js";
 import { badge, empty, finder, holderName, jobLink, panelHead, time, troubles } from "./parts.js";
-import { adjust } from "./route.js";
+import { adjust } from "../route.js";
 
 /** @import { Hit } from "./map.js" */
 /** @import { Chip, Cluster, Host } from "./model.js" */

@@ -9,7 +9,7 @@ import { faultsTab } from "./faults.js";
 import { jobsTab } from "./jobs.js";
 import { Cluster } from "./model.js";
 import { queuesTab } from "./queues.js";
-import { route } from "./route.js";
+import { route } from "../route.js";
 import { servicesTab } from "./services.js";
 
 /** @import { Tab } from "./parts.js" */

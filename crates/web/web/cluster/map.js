@@ -1,5 +1,6 @@
 // A map of every chip. Only what is in view is drawn, so the number of nodes does not matter.
 
+import { blank } from "../canvas.js";
 import { el } from "../dom.js";
 import { color, onThemeChange } from "../theme.js";
 import { count } from "../widgets.js";
@@ -101,11 +102,7 @@ export class ChipMap {
 
   #draw() {
     const { clientWidth: width, clientHeight: height, scrollTop: top } = this.root;
-    const pen = this.#canvas.getContext("2d");
-    if (!pen) return;
-    Object.assign(this.#canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
-    Object.assign(this.#canvas.style, { width: `${width}px`, height: `${height}px` });
-    pen.scale(devicePixelRatio, devicePixelRatio);
+    const pen = blank(this.#canvas, width, height);
     pen.translate(0, -top);
     const family = getComputedStyle(this.root).fontFamily;
     for (const { title, detail, y } of this.#headings) {

@@ -1,7 +1,7 @@
 // Pieces that several tabs use.
 
 import { el } from "../dom.js";
-import { adjust, href, route } from "./route.js";
+import { adjust, href, route } from "../route.js";
 
 /** @import { Child } from "../dom.js" */
 /** @import { Chip, Holder } from "./model.js" */

@@ -16,7 +16,13 @@ use sirdar_trace::{Analysis, discover, synthetic};
 use sirdar_view::{Condition, JobRow};
 
 use super::stage::{NAMESPACE, Stage, heading, say, show};
-use crate::{commands::why::JobStory, culprits, output::Table, runtime::ClusterArgs, tables};
+use crate::{
+    commands::{ui, why::JobStory},
+    culprits,
+    output::Table,
+    runtime::ClusterArgs,
+    tables,
+};
 
 pub fn opening() -> Result<()> {
     say("Starting a real Kubernetes control plane with five simulated Ascend nodes.")?;
@@ -44,7 +50,9 @@ pub async fn stay(stage: &Stage) -> Result<()> {
         "The cluster stays up until Ctrl-C. Its kubeconfig is {}",
         stage.kubeconfig.display()
     ))?;
-    crate::commands::ui::serve(stage.cluster.clone(), &Default::default()).await
+    ui::ServerArgs::default()
+        .serve(ui::pages(stage.cluster.clone(), &[stage.profiles()]).await?)
+        .await
 }
 
 async fn training_job(stage: &Stage) -> Result<JobRow> {

@@ -5,7 +5,7 @@
 /** @returns {Route} */
 export function route() {
   const [tab, query] = location.hash.slice(1).split("?");
-  return { tab: tab || "chips", query: new URLSearchParams(query) };
+  return { tab: tab || (document.body.dataset.home ?? ""), query: new URLSearchParams(query) };
 }
 
 /**
