@@ -67,6 +67,8 @@ pub enum Ending {
     Open,
     /// The stream ends inside the event that begins at this offset.
     Cut(u64),
+    /// The array is closed, but the object around it is not.
+    CutAfter,
     /// A bare array is followed by this many bytes of something else.
     Surplus(usize),
 }
@@ -84,6 +86,10 @@ impl Outcome {
     /// The value of a member beside `traceEvents`, even if its neighbours are malformed.
     pub fn member(&self, key: &str) -> Option<serde_json::Value> {
         let value = blocks::after_key(&self.envelope, key)?;
+        // A number at the very end may have lost digits.
+        if self.envelope[value..].iter().all(u8::is_ascii_digit) {
+            return None;
+        }
         let mut values = serde_json::Deserializer::from_slice(&self.envelope[value..]);
         serde::Deserialize::deserialize(&mut values).ok()
     }
@@ -101,8 +107,14 @@ pub fn read(
     let (blocks, envelope) = Blocks::open(input, options.block_size)?;
     let blocks = Mutex::new(blocks);
     let outcome = Outcome { envelope, ..Outcome::default() };
-    let splicer =
-        Mutex::new(Splicer { sink, outcome, turn: 0, left_over: Vec::new(), trailer: None });
+    let splicer = Mutex::new(Splicer {
+        sink,
+        outcome,
+        turn: 0,
+        left_over: Vec::new(),
+        dropping: None,
+        trailer: None,
+    });
     let next_turn = Condvar::new();
     let work = || {
         let mut block = Block::default();
@@ -142,6 +154,8 @@ struct Splicer<'a> {
     turn: u64,
     /// The end of the previous block, if it stopped inside an event.
     left_over: Vec<u8>,
+    /// Where the rest of an event that was over the limit begins. It has been counted as lost.
+    dropping: Option<u64>,
     /// What follows the array, once it has closed.
     trailer: Option<Vec<u8>>,
 }
@@ -150,7 +164,7 @@ impl Splicer<'_> {
     fn take(&mut self, block: &Block, guess: Scan<'_>) {
         self.turn += 1;
         if let Some(trailer) = &mut self.trailer {
-            if trailer.len() < ENVELOPE_LIMIT {
+            if trailer.len() < ENVELOPE_LIMIT || block.is_last {
                 trailer.extend_from_slice(block.bytes());
             }
         } else if self.left_over.is_empty() {
@@ -166,16 +180,20 @@ impl Splicer<'_> {
     fn accept(&mut self, bytes: &[u8], offset: u64, scan: Scan<'_>) {
         for (at, item) in &scan.items {
             let at = offset + *at as u64;
-            if !matches!(item, Item::Whole(_)) {
-                let lost = matches!(item, Item::Lost);
-                if lost { &mut self.outcome.lost } else { &mut self.outcome.repaired }.add(at);
+            match item {
+                Item::Repaired(_) => self.outcome.repaired.add(at),
+                Item::Lost if self.dropping != Some(at) => self.outcome.lost.add(at),
+                Item::Whole(_) | Item::Lost => {}
             }
             item.with_event(|event| (self.sink)(event, at));
         }
         match scan.stop {
             Stop::Clean => {}
             Stop::Inside(at) if bytes.len() - at > EVENT_LIMIT => {
-                self.outcome.lost.add(offset + at as u64)
+                let start = offset + at as u64;
+                if self.dropping.replace(offset + bytes.len() as u64) != Some(start) {
+                    self.outcome.lost.add(start);
+                }
             }
             Stop::Inside(at) => self.left_over = bytes[at..].to_vec(),
             Stop::Cut(at) => self.outcome.ending = Ending::Cut(offset + at as u64),
@@ -185,10 +203,12 @@ impl Splicer<'_> {
 
     fn finish(mut self) -> Outcome {
         if let Some(trailer) = self.trailer {
-            let surplus =
-                if self.outcome.envelope.is_empty() { trailer.trim_ascii().len() } else { 0 };
-            self.outcome.ending =
-                if surplus > 0 { Ending::Surplus(surplus) } else { Ending::Closed };
+            let rest = trailer.trim_ascii();
+            self.outcome.ending = match self.outcome.envelope.is_empty() {
+                true if !rest.is_empty() => Ending::Surplus(rest.len()),
+                false if !rest.ends_with(b"}") => Ending::CutAfter,
+                _ => Ending::Closed,
+            };
             self.outcome.envelope.extend(trailer);
         }
         self.outcome

@@ -14,7 +14,7 @@ mod database;
 mod run;
 mod text;
 
-use std::{fs, path::Path};
+use std::{fs, ops::Range, path::Path};
 
 use serde_json::json;
 
@@ -105,9 +105,14 @@ impl Job {
 
     /// Writes a recording for each rank into `folder`.
     pub fn write(&self, folder: &Path) -> Result<()> {
+        self.write_ranks(folder, 0..self.ranks())
+    }
+
+    /// As if only some ranks had been profiled.
+    pub fn write_ranks(&self, folder: &Path, ranks: Range<u32>) -> Result<()> {
         fs::create_dir_all(folder).map_err(Error::writing(folder))?;
         let run = run::Run::of(self);
-        for (rank, tasks) in (0..).zip(&run.tasks) {
+        for (rank, tasks) in (0..).zip(&run.tasks).filter(|(rank, _)| ranks.contains(rank)) {
             let place = self.places.get(rank as usize).cloned();
             let (host, device) =
                 place.unwrap_or_else(|| (format!("simulated-{}", rank / 8), rank % 8));

@@ -47,6 +47,13 @@ pub struct Anchor {
     pub own: i64,
 }
 
+impl Anchor {
+    /// How much later this is than `clock` predicts.
+    pub fn error(&self, clock: Clock) -> i64 {
+        self.own.saturating_sub(self.base).saturating_sub(clock.offset_at(self.base))
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Fit {
     pub clock: Clock,
@@ -65,9 +72,7 @@ impl Fit {
     fn with_drift(anchors: &[Anchor], drift_ppm: f64) -> Self {
         let mut clock =
             Clock { offset_ns: 0, drift_ppm, at_ns: anchors.first().map_or(0, |first| first.base) };
-        let errors = |clock: Clock| {
-            anchors.iter().map(move |a| (a.own - a.base).saturating_sub(clock.offset_at(a.base)))
-        };
+        let errors = |clock: Clock| anchors.iter().map(move |anchor| anchor.error(clock));
         clock.offset_ns = median(errors(clock)).unwrap_or(0);
         Self { clock, residual: upper_median(errors(clock).map(i64::saturating_abs)).unwrap_or(0) }
     }
@@ -87,10 +92,13 @@ impl Fit {
     }
 }
 
-/// The median slope between anchors half the series apart, in ppm.
+/// The median slope between anchors about half the series apart, in ppm. Each kind of collective
+/// has its own bias and the kinds come round in turn, so several distances are used.
 fn slope(anchors: &[Anchor]) -> Option<f64> {
-    let halves =
-        anchors.iter().zip(anchors.get(anchors.len() / 2..).filter(|_| anchors.len() >= 4)?);
+    let count = Some(anchors.len()).filter(|&count| count >= 4)?;
+    let distances = (count / 2..count).take(12);
+    let halves = distances
+        .flat_map(|distance| anchors.iter().zip(&anchors[distance..]).step_by((count / 512) | 1));
     let per_trillion = halves.filter(|(a, b)| b.base > a.base).map(|(a, b)| {
         let elapsed = b.base - a.base;
         ((b.own - a.own).saturating_sub(elapsed) as f64 / elapsed as f64 * 1e12) as i64

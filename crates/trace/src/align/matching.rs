@@ -195,8 +195,14 @@ impl Placed<'_> {
             calls.sort_by_key(|member| self.end(member));
             let mut rest = &calls[..];
             while !rest.is_empty() {
-                let (members, after) =
-                    rest.split_at(self.ending_together(rest, Noise::of(group).slack));
+                let together =
+                    |calls, slacks| self.ending_together(calls, Noise::of(group).slack, slacks);
+                let mut count = together(rest, 1);
+                // A send can end once its data is buffered, some time before the receive does.
+                if count == 1 && rest.len() > 1 && together(&rest[1..], 1) == 1 {
+                    count = together(&rest[..2], 16);
+                }
+                let (members, after) = rest.split_at(count);
                 matches.push(Matched { op, group: None, end_ns: 0, members: members.to_vec() });
                 rest = after;
             }
@@ -204,15 +210,15 @@ impl Placed<'_> {
         matches
     }
 
-    /// How many of `calls`, which are in order of end, go with the first.
-    fn ending_together(&self, calls: &[Member], slack: i64) -> usize {
+    /// How many of `calls`, which are in order of end, end within so many slacks of the first.
+    fn ending_together(&self, calls: &[Member], slack: i64, slacks: i64) -> usize {
         let first_end = self.end(&calls[0]);
         let mut shortest = calls[0].call(self.digests).duration();
         let mut ranks = foldhash::HashSet::from_iter([calls[0].index]);
         let belongs = |member: &&Member| {
             shortest = shortest.min(member.call(self.digests).duration());
             self.start(member).saturating_sub(first_end) <= slack / 8
-                && self.end(member).saturating_sub(first_end) <= slack + shortest / 4
+                && self.end(member).saturating_sub(first_end) <= slack * slacks + shortest / 4
                 && ranks.insert(member.index)
         };
         1 + calls[1..].iter().take_while(belongs).count()

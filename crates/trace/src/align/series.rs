@@ -5,7 +5,7 @@
 //! suggested pair is a seed from which both series are walked, and the tightest walk wins.
 
 use super::clock::{Anchor, Fit};
-use crate::{Collective, Group, stats::median};
+use crate::{Collective, Group, Op, stats::median};
 
 /// Positions in the first and the second series.
 pub type Pair = (usize, usize);
@@ -19,14 +19,30 @@ pub struct Noise {
     tight: i64,
     /// By how much one member may seem to end before another starts.
     pub slack: i64,
+    /// By how much the ends of a short collective may differ.
+    scatter: i64,
+    /// The share of calls that may disagree with their opposite numbers.
+    disagreement: f64,
 }
 
 impl Noise {
     pub fn of(group: Group) -> Self {
         match group {
             // A host thread ends when it is next scheduled.
-            Group::Gloo => Self { floor: 300_000, tight: 1_000_000, slack: 8_000_000 },
-            _ => Self { floor: 2_000, tight: 20_000, slack: 250_000 },
+            Group::Gloo => Self {
+                floor: 300_000,
+                tight: 1_000_000,
+                slack: 8_000_000,
+                scatter: 50_000_000,
+                disagreement: 0.4,
+            },
+            _ => Self {
+                floor: 2_000,
+                tight: 20_000,
+                slack: 250_000,
+                scatter: 250_000,
+                disagreement: 0.2,
+            },
         }
     }
 }
@@ -56,20 +72,25 @@ pub fn pair(a: &[Collective], b: &[Collective]) -> Option<Pairing> {
         }
     }
     if !found.iter().any(|pairing| pairing.certain && series.steps_agree(pairing)) {
-        series.search().into_iter().for_each(|seed| series.try_seed(seed, false, &mut found));
+        let guesses = [(0, 0), (a.len() - 1, b.len() - 1)].into_iter().chain(series.search());
+        guesses.for_each(|seed| series.try_seed(seed, false, &mut found));
     }
 
     // A job that repeats itself exactly fits as well one step off. Then the order of hints decides.
-    let best = found.iter().max_by(|x, y| x.evidence.total_cmp(&y.evidence))?;
+    let by_evidence = |x: &Pairing, y: &Pairing| x.evidence.total_cmp(&y.evidence);
+    let best = found.iter().max_by(|x, y| by_evidence(x, y))?;
     let (residual, count) = (best.fit.residual, best.pairs.len());
     found.retain(|other| {
         other.fit.residual <= residual + residual / 2 + noise.floor
             && other.pairs.len() >= count.min(3)
     });
-    let ambiguous = found.len() > 1
-        && !series.steps_agree(&found[0])
-        && found[0].fit.clock.offset_ns.abs() > noise.slack;
-    found.into_iter().next().filter(|_| !ambiguous)
+    let middle = found[0].pairs[found[0].pairs.len() / 2];
+    let (same, rivals): (Vec<_>, Vec<_>) =
+        found.into_iter().partition(|other| other.pairs.binary_search(&middle).is_ok());
+    let chosen = same.into_iter().max_by(by_evidence)?;
+    let is_supported =
+        series.steps_agree(&chosen) || chosen.fit.clock.offset_ns.abs() < noise.slack;
+    (is_supported || rivals.is_empty()).then_some(chosen)
 }
 
 struct Series<'a> {
@@ -81,7 +102,7 @@ struct Series<'a> {
 }
 
 impl Series<'_> {
-    /// Pairs that are probably the same call, the most trustworthy first.
+    /// Pairs that steps, clocks or numbers say are the same call, the most trustworthy first.
     fn hints(&self) -> Vec<Pair> {
         let (a, b) = (self.a, self.b);
         let probes = [b.len() / 2, b.len() - 1, 0];
@@ -100,7 +121,7 @@ impl Series<'_> {
         for j in probes.into_iter().filter(|&j| b[j].sequence.is_some()) {
             hints.extend(a.iter().position(|call| call.sequence == b[j].sequence).map(|i| (i, j)));
         }
-        hints.extend([(0, 0), (a.len() - 1, b.len() - 1)]);
+
         hints
     }
 
@@ -141,29 +162,37 @@ impl Series<'_> {
     /// Weighs a walk, unless it is inconsistent or too short to mean anything.
     fn judge(&self, pairs: Vec<Pair>, hinted: bool) -> Option<Pairing> {
         let (a, b, count) = (self.a, self.b, pairs.len());
-        let fit = Fit::of(
-            &mut pairs
-                .iter()
-                .map(|&(i, j)| Anchor { base: a[i].end, own: b[j].end })
-                .collect::<Vec<_>>(),
-        );
-        let (&first, &last) = (pairs.first()?, pairs.last()?);
-        // Outside the pairs, calls have no excuse while the other rank was still recording.
-        let spare = first.0.min(first.1) + (a.len() - 1 - last.0).min(b.len() - 1 - last.1);
-        let possible = (last.0 - first.0).min(last.1 - first.1) + 1 + spare;
+        let mut anchors: Vec<_> =
+            pairs.iter().map(|&(i, j)| Anchor { base: a[i].end, own: b[j].end }).collect();
+        let fit = Fit::of(&mut anchors);
+        // Of three or four errors the median says little, so four fifths must be within bounds.
+        let mut errors: Vec<_> =
+            anchors.iter().map(|anchor| anchor.error(fit.clock).saturating_abs()).collect();
+        let spread = *errors.select_nth_unstable((count * 4).div_ceil(5) - 1).1;
+
+        // A lost event leaves a hole on one side. Unpaired calls on both sides contradict the walk.
+        let after = pairs.iter().map(|&(i, j)| (i + 1, j + 1));
+        let holes = [(0, 0)]
+            .into_iter()
+            .chain(after)
+            .zip(pairs.iter().copied().chain([(a.len(), b.len())]));
+        let against: usize = holes.map(|(from, to)| (to.0 - from.0).min(to.1 - from.1)).sum();
+        let agrees = against as f64 <= (count + against) as f64 * self.noise.disagreement;
+
         let transfer = median(pairs.iter().map(|&(i, j)| a[i].duration().min(b[j].duration())))?;
-        let tight = fit.residual <= self.noise.tight;
-        let shorter = a.len().min(b.len());
-        let enough = match count {
-            1 => hinted && shorter == 1,
-            2 => tight && (hinted || shorter == 2) || hinted && shorter == 2,
-            _ => tight || count * 3 >= shorter,
+        let (shorter, tight) = (a.len().min(b.len()), spread <= self.noise.tight);
+        let vouched_for = hinted || count == a.len().max(b.len());
+        let convincing = match count {
+            1 => vouched_for && shorter == 1,
+            2 if tight => vouched_for || shorter == 2,
+            _ if tight => vouched_for || count >= 6 || count * 3 >= shorter,
+            _ if count * 3 < shorter => false,
+            _ if vouched_for || count >= 16 => spread <= self.noise.scatter.max(transfer / 4),
+            _ => count >= 6 && spread <= self.noise.slack,
         };
-        let consistent =
-            count * 10 >= possible * 6 && fit.residual <= self.noise.slack.max(transfer / 10);
-        let certain = tight && count >= 3 && count * 10 >= possible * 9 && count * 2 >= shorter;
+        let certain = tight && count >= 3 && against * 20 <= count && count * 2 >= shorter;
         let evidence = count as f64 * self.surprise(fit.residual);
-        (enough && consistent).then_some(Pairing { pairs, fit, evidence, certain })
+        (agrees && convincing).then_some(Pairing { pairs, fit, evidence, certain })
     }
 
     fn steps_agree(&self, pairing: &Pairing) -> bool {
@@ -195,17 +224,26 @@ impl Series<'_> {
         const LOOK_AHEAD: isize = 6;
         let (a, b) = (self.a, self.b);
         let (mut i, mut j) = (seed.0.wrapping_add_signed(way), seed.1.wrapping_add_signed(way));
-        let mut recent = [seed; 3];
+        let mut recent = [seed; 5];
         for _ in 0..moves {
             let (Some(x), Some(y)) = (a.get(i), b.get(j)) else { return };
             let mut offsets = recent.map(|pair| self.offset(pair));
             offsets.sort_unstable();
-            let on_a = |time: i64| time.saturating_sub(offsets[1]);
+            let on_a = |time: i64| time.saturating_sub(offsets[2]);
             let drifted = (x.end - a[recent[0].0].end).abs() / 400;
             let slack = self.noise.slack + drifted;
             let miss = |x: &Collective, y: &Collective| on_a(y.end).saturating_sub(x.end);
             let fits = |x: &Collective, y: &Collective| {
-                x.resembles(y) && on_a(y.start) <= x.end + slack && x.start - slack <= on_a(y.end)
+                // The members of an all-to-all may have very different amounts to move.
+                let leeway = if x.op == Op::AllToAll {
+                    x.duration().max(y.duration())
+                } else {
+                    x.duration().min(y.duration()) / 2
+                };
+                let overlap = on_a(y.start) <= x.end + slack && x.start - slack <= on_a(y.end);
+                x.resembles(y)
+                    && overlap
+                    && miss(x, y).saturating_abs() <= self.noise.scatter + drifted + leeway
             };
             let off_by = miss(x, y).saturating_abs();
             let a_is_behind = miss(x, y).signum() == way as i64;
@@ -226,7 +264,8 @@ impl Series<'_> {
             let paired = fits(x, y) && !(doubtful && (1..=LOOK_AHEAD).any(far_closer));
             if paired {
                 pairs.push((i, j));
-                recent = [recent[1], recent[2], (i, j)];
+                recent.rotate_left(1);
+                recent[4] = (i, j);
             }
             if paired || a_is_behind {
                 i = i.wrapping_add_signed(way);
@@ -241,7 +280,6 @@ impl Series<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Op;
 
     /// Two ranks' records of 200 calls, each marked with its true number in `slice`.
     fn two_ranks(random: &mut fastrand::Rng) -> [Vec<Collective>; 2] {

@@ -377,6 +377,7 @@ fn problems(outcome: &Outcome, unplaced: Tally) -> Vec<String> {
         Ending::Closed => None,
         Ending::Open => Some("the array of events is not closed, so the export may be incomplete; every whole event was kept".into()),
         Ending::Cut(at) => Some(format!("cut off inside the event at byte {at}: that event and any later ones are lost")),
+        Ending::CutAfter => Some("cut off after the events: all were kept, but the rank or the base time may be lost".into()),
         Ending::Surplus(bytes) => Some(format!("ignored {bytes} bytes after the array of events")),
     };
     let unread = outcome

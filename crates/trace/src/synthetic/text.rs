@@ -130,10 +130,11 @@ pub fn kineto(out: &mut dyn Write, job: &Job, recording: &Recording<'_>) -> io::
             )
         };
         let times = (start, end - base - start);
+        let stream = if let What::Call { group, .. } = what { 20 + group as u32 } else { 7 };
         let launch = format_args!(
-            r#", "queued": 0, "device": {device}, "context": 1, "correlation": {id}, "registers per thread": 96, "shared memory": 41760, "blocks per SM": 0.1, "grid": [8, 1, 1], "block": [640, 1, 1]"#
+            r#", "queued": 0, "device": {device}, "context": 1, "stream": {stream}, "correlation": {id}, "registers per thread": 96, "shared memory": 41760, "blocks per SM": 0.1, "grid": [8, 1, 1], "block": [640, 1, 1]"#
         );
-        let (operator, stream) = match what {
+        let operator = match what {
             What::Step(step) => {
                 slice(
                     "user_annotation",
@@ -145,11 +146,11 @@ pub fn kineto(out: &mut dyn Write, job: &Job, recording: &Recording<'_>) -> io::
                 continue;
             }
             What::Kernel(kernel) => {
-                slice("kernel", KERNELS[kernel].1, (device, 7), times, launch)?;
-                (KERNELS[kernel].0, 7)
+                slice("kernel", KERNELS[kernel].1, (device, stream), times, launch)?;
+                KERNELS[kernel].0
             }
             What::Call { op, group, count, .. } => {
-                let (name, stream) = (&recording.groups[group].name, 20 + group as u32);
+                let name = &recording.groups[group].name;
                 let args = format_args!(
                     r#"{launch}, "Collective name": "{op}", "In msg nelems": {count}, "Process Group Name": "{name}""#
                 );
@@ -160,7 +161,7 @@ pub fn kineto(out: &mut dyn Write, job: &Job, recording: &Recording<'_>) -> io::
                     times,
                     args,
                 )?;
-                ("record_param_comms", stream)
+                "record_param_comms"
             }
         };
         let shapes = format_args!(
