@@ -51,10 +51,8 @@ pub(crate) struct Objects {
 #[derive(Default)]
 struct Feed {
     listeners: Vec<Listener>,
-    /// The latest version that the watch has delivered.
+    /// The latest version that the list or the watch has delivered.
     seen: Revision,
-    /// How many lists have been completed.
-    epoch: u64,
     listing: Option<Listing>,
 }
 
@@ -81,10 +79,6 @@ impl Cache {
         self.objects.read()
     }
 
-    pub fn epoch(&self) -> u64 {
-        self.feed.lock().epoch
-    }
-
     pub fn listen(&self, mut listener: Listener) {
         let mut feed = self.feed.lock();
         let present: Vec<_> = self.objects().by_key.values().cloned().collect();
@@ -94,8 +88,11 @@ impl Cache {
         feed.listeners.push(listener);
     }
 
-    pub fn begin_list(&self) {
+    /// Returns the newest version that is cached, which a list must not be older than.
+    pub fn begin_list(&self) -> Revision {
         self.feed.lock().listing = Some(Listing::default());
+        let objects = self.objects();
+        objects.by_key.values().map(|it| it.metadata().resource_version).max().unwrap_or_default()
     }
 
     /// Takes an object from the list or the watch. A malformed one is `None`, and its last good version stays.
@@ -121,31 +118,28 @@ impl Cache {
         }
     }
 
-    /// Drops what the list lacked. Returns the objects that it lacked but that we wrote meanwhile: they stay, and the
-    /// caller asks the server whether they exist.
-    pub fn end_list(&self) -> Vec<Entry> {
+    /// Drops what the list of this version lacked, but for what we have written since that version.
+    pub fn end_list(&self, revision: Revision) {
         let feed = &mut *self.feed.lock();
         let Listing { listed, written } = feed.listing.take().unwrap_or_default();
-        feed.epoch += 1;
-        feed.seen =
-            listed.difference(&written).map(|key| self.revision_of(key)).max().unwrap_or_default();
-        let (doubtful, gone): (Vec<_>, Vec<_>) = (self.objects().by_key.iter())
-            .filter(|(key, _)| !listed.contains(key))
-            .map(|(key, object)| (key.clone(), object.clone()))
-            .partition(|(key, _)| written.contains(key));
-        for (key, _) in gone {
+        feed.seen = revision;
+        let is_newer = |key: &Key, object: &Entry| {
+            written.contains(key) && object.metadata().resource_version > revision
+        };
+        let gone: Vec<_> = (self.objects().by_key.iter())
+            .filter(|(key, object)| !listed.contains(key) && !is_newer(key, object))
+            .map(|(key, _)| key.clone())
+            .collect();
+        for key in gone {
             self.change(feed, key, None);
         }
-        doubtful.into_iter().map(|(_, object)| object).collect()
     }
 
-    /// Takes the reply to one of our writes, sent during `epoch`, unless the watch may be past it already.
-    pub fn written(&self, object: &Entry, epoch: u64) {
+    /// Takes the reply to one of our writes, unless the watch may be past it already.
+    pub fn written(&self, object: &Entry) {
         let feed = &mut *self.feed.lock();
         let (key, revision) = (object.metadata().key(), object.metadata().resource_version);
-        if epoch == feed.epoch
-            && revision > feed.seen.max(self.revision_of(&key))
-            && self.scope.admits(object.metadata())
+        if revision > feed.seen.max(self.revision_of(&key)) && self.scope.admits(object.metadata())
         {
             if let Some(listing) = &mut feed.listing {
                 listing.written.insert(key.clone());
@@ -260,7 +254,7 @@ mod tests {
     #[test]
     fn a_lagging_watch_does_not_undo_our_write() {
         let (cache, log) = logged();
-        cache.written(&object("a", "second", 3), 0);
+        cache.written(&object("a", "second", 3));
         observe(&cache, "a", "first", 1);
         cache.deleted(Key::cluster_wide("a"), Revision(2));
         observe(&cache, "a", "second", 3);
@@ -272,7 +266,7 @@ mod tests {
         let (cache, log) = logged();
         observe(&cache, "a", "first", 1);
         cache.deleted(Key::cluster_wide("a"), Revision(2));
-        cache.written(&object("a", "first", 1), 0);
+        cache.written(&object("a", "first", 1));
         assert_eq!(*log.lock(), [">a1", "a1>"]);
     }
 
@@ -286,12 +280,13 @@ mod tests {
         cache.begin_list();
         observe(&cache, "kept", "first", 2);
         observe(&cache, "reborn", "second", 7);
-        cache.written(&object("ours", "first", 9), 0);
-        let doubtful = cache.end_list();
-        assert_eq!(*log.lock(), ["reborn3>", ">reborn7", ">ours9", "gone1>"]);
+        cache.written(&object("brief", "first", 8));
+        cache.written(&object("ours", "first", 10));
+        cache.end_list(Revision(9));
+        cache.written(&object("late", "first", 11));
         assert_eq!(
-            doubtful.iter().map(|object| &object.metadata().name).collect::<Vec<_>>(),
-            ["ours"]
+            *log.lock(),
+            ["reborn3>", ">reborn7", ">brief8", ">ours10", "brief8>", "gone1>", ">late11"]
         );
     }
 }

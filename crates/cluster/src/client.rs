@@ -1,17 +1,17 @@
-//! Requests to the API server: finding it, reading from it, and sending within its limits.
+//! Requests to the API server: reading from it, and sending within its limits.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
-use http::{Method, Request, header};
+use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::client::Body;
 use serde::{Deserialize, de::DeserializeOwned};
 use sirdar_api::core::{Key, Kind, Object};
 use tokio::sync::Semaphore;
 
-use crate::{Error, Fence, Result, Scope, error::root_cause, watch};
+use crate::{Error, Fence, Result, Scope, error::root_cause, list, transport};
 
 /// Far below the level at which priority and fairness starts to refuse a service account.
 const WRITES_IN_FLIGHT: usize = 64;
@@ -22,7 +22,7 @@ pub(crate) const JSON: &str = "application/json";
 /// A connection to the API server. Clones share it.
 #[derive(Clone)]
 pub struct Client {
-    pub(crate) kube: kube::Client,
+    kube: kube::Client,
     server: Arc<str>,
     fence: Fence,
     write_slots: Arc<Semaphore>,
@@ -32,24 +32,10 @@ pub struct Client {
 impl Client {
     /// Reads `kubeconfig`, or else finds the cluster as kubectl does. Nothing is sent yet.
     pub async fn configure(kubeconfig: Option<&Path>) -> Result<Self> {
-        let unusable =
-            |cause: &dyn std::fmt::Display| Error::Config(cause.to_string().replace('\n', " "));
-        let mut config = match kubeconfig {
-            Some(path) => {
-                let file = Kubeconfig::read_from(path).map_err(|cause| unusable(&cause))?;
-                let options = KubeConfigOptions::default();
-                kube::Config::from_custom_kubeconfig(file, &options)
-                    .await
-                    .map_err(|cause| unusable(&cause))?
-            }
-            None => kube::Config::infer().await.map_err(|cause| unusable(&root_cause(&cause)))?,
-        };
-        // Retries happen here instead, where each one passes the fence.
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(5));
+        let (kube, server) = transport::open(kubeconfig).await?;
         Ok(Self {
-            server: config.cluster_url.to_string().trim_end_matches('/').into(),
-            kube: kube::Client::try_from(config).map_err(|cause| unusable(&cause))?,
+            server: server.into(),
+            kube,
             fence: Fence::default(),
             write_slots: Arc::new(Semaphore::new(WRITES_IN_FLIGHT)),
             outage: Default::default(),
@@ -120,14 +106,16 @@ impl Client {
         kind: Kind,
         scope: &Scope,
     ) -> Result<Vec<T>> {
-        let mut objects = Vec::new();
-        let mut keep =
-            |key: &Key, json: &[u8]| match parse(json, &format_args!("{} {key}", kind.kind)) {
+        list::retried(|| async {
+            let mut objects = Vec::new();
+            let mut keep = |json: &[u8]| match parse(json, &format_args!("this {}", kind.kind)) {
                 Ok(object) => objects.push(object),
-                Err(error) => tracing::warn!("{error}"),
+                Err(error) => drop(list::log_malformed(kind, json, &error)),
             };
-        watch::list(self, kind, scope, &mut keep).await?;
-        Ok(objects)
+            list::list(self, kind, scope, None, &mut keep).await?;
+            Ok(objects)
+        })
+        .await
     }
 
     /// Sends any request and returns the body of a successful reply.
@@ -148,11 +136,12 @@ impl Client {
                 if is_write && !self.fence.is_open() {
                     return Err(Error::NotLeader);
                 }
-                let exchange = tokio::time::timeout(
-                    TIMEOUT,
-                    self.exchange(&method, &path, content_type, &body),
-                );
-                let (head, reply) = exchange.await.map_err(|late| self.unreachable(&late))??;
+                let exchange = async {
+                    let (head, body) =
+                        self.send(&method, &path, content_type, &body).await?.into_parts();
+                    Ok((head, self.collect(body).await?))
+                };
+                let (head, reply) = self.in_time(exchange).await?;
                 if head.status.is_success() {
                     return Ok(reply);
                 }
@@ -160,7 +149,7 @@ impl Client {
                 // A disruption budget refuses an eviction with the same status, and that is an answer, not a delay.
                 let throttled = head.status == 429 && !path.ends_with("/eviction");
                 if !throttled || tries == TRIES_WHEN_THROTTLED {
-                    return Err(refusal(&method, &path, head.status, &reply));
+                    return Err(refusal(format!("{method} {path}"), Some(head.status), &reply));
                 }
                 let asked = head
                     .headers
@@ -172,26 +161,45 @@ impl Client {
         .boxed()
     }
 
-    async fn exchange(
+    /// The body of a successful reply that goes on, such as a watch.
+    pub(crate) async fn stream(&self, path: &str) -> Result<Body> {
+        self.in_time(async {
+            let (head, body) =
+                self.send(&Method::GET, path, JSON, &Bytes::new()).await?.into_parts();
+            if head.status.is_success() {
+                return Ok(body);
+            }
+            Err(refusal(format!("GET {path}"), Some(head.status), &self.collect(body).await?))
+        })
+        .await
+    }
+
+    async fn in_time<T>(&self, exchange: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::time::timeout(TIMEOUT, exchange).await.map_err(|late| self.unreachable(&late))?
+    }
+
+    async fn collect(&self, body: Body) -> Result<Bytes> {
+        Ok(body.collect().await.map_err(|cause| self.unreachable(&cause))?.to_bytes())
+    }
+
+    async fn send(
         &self,
         method: &Method,
         path: &str,
         content_type: &str,
         body: &Bytes,
-    ) -> Result<(http::response::Parts, Bytes)> {
+    ) -> Result<Response<Body>> {
         let request = Request::builder()
             .method(method)
             .uri(path)
             .header(header::CONTENT_TYPE, content_type)
             .header(header::USER_AGENT, "sirdar")
-            .body(kube::client::Body::from(body.clone()))
+            .body(Body::from(body.clone()))
             .map_err(|cause| Error::Malformed {
                 what: format!("the path {path}"),
                 cause: cause.to_string(),
             })?;
-        let (head, body) =
-            self.kube.send(request).await.map_err(|cause| self.unreachable(&cause))?.into_parts();
-        Ok((head, body.collect().await.map_err(|cause| self.unreachable(&cause))?.to_bytes()))
+        self.kube.send(request).await.map_err(|cause| self.unreachable(&cause))
     }
 
     pub(crate) fn unreachable(&self, cause: &(dyn std::error::Error + 'static)) -> Error {
@@ -199,18 +207,26 @@ impl Client {
     }
 }
 
-fn refusal(method: &Method, path: &str, status: http::StatusCode, reply: &[u8]) -> Error {
-    #[derive(Deserialize)]
+/// Reads the server's reasons. An error inside a watch has no HTTP status of its own.
+pub(crate) fn refusal(action: String, status: Option<StatusCode>, reply: &[u8]) -> Error {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
     struct Status {
-        #[serde(default)]
+        code: u16,
         reason: String,
         message: String,
     }
-    let Status { reason, message } = serde_json::from_slice(reply).unwrap_or_else(|_| Status {
-        reason: String::new(),
-        message: format!("{status}: {}", String::from_utf8_lossy(reply).trim()),
-    });
-    Error::Refused { action: format!("{method} {path}"), code: status.as_u16(), reason, message }
+    let Status { code, reason, mut message } = serde_json::from_slice(reply).unwrap_or_default();
+    if message.is_empty() {
+        let status = status.map(|status| format!("{status}: ")).unwrap_or_default();
+        message = status + String::from_utf8_lossy(reply).trim();
+    }
+    let code = match status.map_or(code, |status| status.as_u16()) {
+        // A patch that names an earlier object's UID is taken for a try at changing it.
+        422 if message.contains("metadata.uid: Invalid value") => 409,
+        code => code,
+    };
+    Error::Refused { action, code, reason, message }
 }
 
 /// The path of an object, or of its collection if the key has no name. Names stay one segment each.
@@ -226,20 +242,30 @@ pub(crate) fn path(kind: Kind, key: &Key) -> String {
         .filter(|text| !text.is_empty())
     {
         path.push('/');
-        for byte in segment.bytes() {
-            match byte {
-                b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b':' => {
-                    path.push(byte.into())
-                }
-                _ => path.push_str(&format!("%{byte:02X}")),
-            }
-        }
+        path.push_str(&escaped(segment));
     }
     path
 }
 
+/// Text as one segment of a path, or one value of a query.
+pub(crate) fn escaped(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for byte in text.bytes() {
+        match byte {
+            b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b':' => {
+                escaped.push(byte.into())
+            }
+            _ => escaped.push_str(&format!("%{byte:02X}")),
+        }
+    }
+    escaped
+}
+
 /// Parses a reply; the error names the field at fault.
-pub(crate) fn parse<T: DeserializeOwned>(json: &[u8], what: &dyn std::fmt::Display) -> Result<T> {
+pub(crate) fn parse<'a, T: Deserialize<'a>>(
+    json: &'a [u8],
+    what: &dyn std::fmt::Display,
+) -> Result<T> {
     serde_json::from_slice(json).map_err(|cause| {
         // Tracking the path slows parsing, so it is done only to explain a failure.
         let located = serde_path_to_error::deserialize::<_, T>(

@@ -51,6 +51,11 @@ impl Error {
         matches!(self.code(), Some(400 | 413 | 422))
     }
 
+    /// A strict creation named a field that its kind does not have.
+    pub fn is_unknown_field(&self) -> bool {
+        matches!(self, Self::Refused { code: 400, message, .. } if message.contains("strict decoding error"))
+    }
+
     /// The same request may work later.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::NotLeader)

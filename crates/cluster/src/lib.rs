@@ -7,10 +7,12 @@ mod client;
 mod error;
 mod fence;
 pub mod health;
+mod list;
 mod queue;
 mod records;
 mod scope;
 mod store;
+mod transport;
 mod watch;
 mod writes;
 

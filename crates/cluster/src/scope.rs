@@ -1,12 +1,13 @@
 //! Which objects of a kind to list or watch.
 
-use kube::runtime::watcher;
-use sirdar_api::core::{Key, Meta};
+use sirdar_api::core::{Key, Kind, Meta};
+
+use crate::client::{escaped, path};
 
 /// A filter that the API server applies.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Scope {
-    pub(crate) namespace: Option<String>,
+    namespace: Option<String>,
     name: Option<String>,
     labels: Vec<(String, Option<String>)>,
     fields: Vec<String>,
@@ -56,16 +57,25 @@ impl Scope {
             && self.labels.iter().all(has)
     }
 
-    pub(crate) fn watcher_config(&self) -> watcher::Config {
+    /// Whether the server must look at more objects than it returns.
+    pub(crate) fn is_filtered(&self) -> bool {
+        self.name.is_none() && !(self.labels.is_empty() && self.fields.is_empty())
+    }
+
+    /// The path of a list or watch of these objects, with the rest of its query.
+    pub(crate) fn path(&self, kind: Kind, query: &str) -> String {
         let label = |(key, value): &(String, Option<String>)| match value {
             Some(value) => format!("{key}={value}"),
             None => key.clone(),
         };
-        let joined = |terms: &[String]| (!terms.is_empty()).then(|| terms.join(","));
-        watcher::Config {
-            label_selector: joined(&self.labels.iter().map(label).collect::<Vec<_>>()),
-            field_selector: joined(&self.fields),
-            ..watcher::Config::default()
+        let labels: Vec<_> = self.labels.iter().map(label).collect();
+        let collection = Key::new(self.namespace.as_deref().unwrap_or_default(), "");
+        let mut path = format!("{}?{query}", path(kind, &collection));
+        for (name, terms) in [("labelSelector", &labels), ("fieldSelector", &self.fields)] {
+            if !terms.is_empty() {
+                path += &format!("&{name}={}", escaped(&terms.join(",")));
+            }
         }
+        path
     }
 }

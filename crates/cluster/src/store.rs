@@ -127,9 +127,8 @@ impl<T: Object> Store<T> {
     }
 
     async fn keep(&self, write: impl Future<Output = Result<Bytes>>) -> Result<Arc<T>> {
-        let epoch = self.cache.epoch();
         let object = self.cache.parse(&write.await?)?;
-        self.cache.written(&object, epoch);
+        self.cache.written(&object);
         Ok(typed(&object))
     }
 }

@@ -1,26 +1,34 @@
-//! Lists and watches, feeding a cache.
+//! Keeps a cache current: a list, then a watch from its version, and a new list whenever that cannot go on.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+#[cfg(test)]
+mod tests;
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
-use kube::{
-    Api, Resource,
-    api::ObjectMeta,
-    core::DynamicResourceScope,
-    runtime::watcher::{self, Event},
-};
-use serde::{Deserialize, Deserializer, de::Error as _};
+use std::{sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use http_body_util::BodyExt;
+use serde::Deserialize;
 use serde_json::value::RawValue;
-use sirdar_api::core::{Key, Kind, Meta, Revision};
-use tokio::task::AbortHandle;
+use sirdar_api::core::Revision;
+use tokio::{
+    task::AbortHandle,
+    time::{Instant, sleep, timeout},
+};
 
-use crate::{Client, Error, Result, Scope, Severity, cache::Cache};
+use crate::{
+    Client, Error, Result, Severity,
+    cache::Cache,
+    client::{parse, refusal},
+    list::{self, identify, reading},
+};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-const FIRST_LIST_TRIES: u32 = 5;
-
-type Events = BoxStream<'static, watcher::Result<Event<Raw>>>;
+/// A watch is asked to end after a time in this range, so that those of many agents do not all renew together.
+const WATCH_SECONDS: std::ops::Range<u64> = 240..480;
+const WATCH_OVERDUE: Duration = Duration::from_secs(15);
+/// A watch that lasts this long was not part of a run of failures.
+const HEALTHY: Duration = Duration::from_secs(1);
 
 /// A running watch. It ends when dropped.
 pub(crate) struct Watch {
@@ -33,13 +41,9 @@ impl Watch {
     pub fn start(client: Client, cache: Cache) -> BoxFuture<'static, Result<Self>> {
         async move {
             let cache = Arc::new(cache);
-            let mut events = events(&client, cache.kind, &cache.scope);
-            first_list(&client, cache.kind, &mut events, &mut |event| {
-                apply(&client, &cache, event)
-            })
-            .await?;
-            let task = tokio::spawn(follow(client, cache.clone(), events)).abort_handle();
-            Ok(Self { cache, task })
+            let feeder = Feeder { client, cache: cache.clone() };
+            let revision = list::retried(|| feeder.list(None)).await?;
+            Ok(Self { cache, task: tokio::spawn(feeder.follow(revision)).abort_handle() })
         }
         .boxed()
     }
@@ -55,233 +59,176 @@ impl Drop for Watch {
     }
 }
 
-/// Passes each object's key and JSON to `each`, a page at a time.
-pub(crate) fn list<'a>(
-    client: &'a Client,
-    kind: Kind,
-    scope: &'a Scope,
-    each: &'a mut (dyn FnMut(&Key, &[u8]) + Send),
-) -> BoxFuture<'a, Result<()>> {
-    async move {
-        // A list that is started again repeats its first objects.
-        let mut passed = std::collections::HashSet::new();
-        let mut pass = |event| {
-            if let Event::<Raw>::InitApply(raw) = event
-                && passed.insert(raw.key.clone())
-            {
-                each(&raw.key, raw.json.get().as_bytes());
-            }
-        };
-        first_list(client, kind, &mut events(client, kind, scope), &mut pass).await
-    }
-    .boxed()
+struct Feeder {
+    client: Client,
+    cache: Arc<Cache>,
 }
 
-fn events(client: &Client, kind: Kind, scope: &Scope) -> Events {
-    let api = match &scope.namespace {
-        Some(namespace) if kind.namespaced => {
-            Api::namespaced_with(client.kube.clone(), namespace, &kind)
-        }
-        _ => Api::all_with(client.kube.clone(), &kind),
-    };
-    watcher::watcher(api, scope.watcher_config()).boxed()
-}
-
-async fn first_list(
-    client: &Client,
-    kind: Kind,
-    events: &mut Events,
-    each: &mut (dyn FnMut(Event<Raw>) + Send),
-) -> Result<()> {
-    let mut tries = 0;
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::InitDone) => break,
-            Ok(event) => each(event),
-            Err(cause) => {
-                let error = explain(client, kind, cause);
-                tries += 1;
-                if tries == FIRST_LIST_TRIES || !(error.is_transient() || error.code() == Some(410))
-                {
-                    return Err(error);
+impl Feeder {
+    async fn follow(self, mut revision: Revision) {
+        let (mut pause, mut last_error, mut must_list) = (Pause::new(), String::new(), false);
+        loop {
+            let mut began = None;
+            let attempt = async {
+                if must_list {
+                    revision = self.list_again(revision).await?;
+                    must_list = false;
                 }
-                tokio::time::sleep(FIRST_PAUSE * 3u32.pow(tries)).await;
-            }
-        }
-    }
-    each(Event::InitDone);
-    Ok(())
-}
-
-async fn follow(client: Client, cache: Arc<Cache>, mut events: Events) {
-    let (mut pause, mut last_error) = (FIRST_PAUSE, String::new());
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::Init) => cache.begin_list(),
-            Ok(event) => {
-                pause = FIRST_PAUSE;
+                began = Some(Instant::now());
+                self.watch(&mut revision).await
+            };
+            let outcome = attempt.await;
+            if began.is_some_and(|began| began.elapsed() >= HEALTHY) {
+                pause = Pause::new();
                 last_error.clear();
-                apply(&client, &cache, event);
-                // A long run of buffered events must not keep other tasks from this thread.
-                tokio::task::consume_budget().await;
+                if outcome.is_ok() {
+                    continue;
+                }
             }
-            Err(cause) => {
-                let error = explain(&client, cache.kind, cause).to_string();
-                if error != last_error {
-                    tracing::warn!("the watch on {} broke and will resume: {error}", cache.kind);
+            if let Err(error) = outcome {
+                // Whatever else the server says, it would say again about the same version.
+                must_list |=
+                    !matches!(error, Error::Unreachable { .. }) && error.code() != Some(429);
+                let (is_routine, error) = (error.code() == Some(410), error.to_string());
+                if !is_routine && error != last_error {
+                    tracing::warn!(
+                        "the watch on {} broke and will resume: {error}",
+                        self.cache.kind
+                    );
                     last_error = error;
                 }
-                tokio::time::sleep(pause).await;
-                pause = LONGEST_PAUSE.min(pause * 2);
-                wait_for_server(&client).await;
             }
+            pause.take().await;
+            // If etcd was restored meanwhile, a watch from our version would stay silent, and say nothing of it.
+            must_list |= self.wait_for_server().await;
         }
     }
-}
 
-/// A resumed watch is silent until something changes, so only asking shows that the server is back.
-async fn wait_for_server(client: &Client) {
-    let mut pause = FIRST_PAUSE;
-    loop {
-        let outage = match client.version().await {
-            Err(error @ Error::Unreachable { .. }) => Some(error.to_string()),
-            _ => None,
+    /// A filtered list that must be the latest makes etcd read the whole kind, and after an outage every agent asks for
+    /// one at once. So the server's cache is tried first, for a list that is no older than what we know.
+    async fn list_again(&self, known: Revision) -> Result<Revision> {
+        match self.list(Some(known).filter(|_| self.cache.scope.is_filtered())).await {
+            Err(error) if matches!(error.code(), Some(410 | 504)) => self.list(None).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn list(&self, floor: Option<Revision>) -> Result<Revision> {
+        let Self { client, cache } = self;
+        let newest = cache.begin_list();
+        let floor = floor.map(|floor| floor.max(newest));
+        let revision = list::list(client, cache.kind, &cache.scope, floor, &mut |json| {
+            self.observe(json);
+        })
+        .await?;
+        cache.end_list(revision);
+        Ok(revision)
+    }
+
+    /// Applies events, moving `revision` along, until the server ends the watch.
+    async fn watch(&self, revision: &mut Revision) -> Result<()> {
+        let (kind, seconds) = (self.cache.kind, fastrand::u64(WATCH_SECONDS));
+        let query = format!(
+            "watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
+            revision.0
+        );
+        let events = async {
+            let mut body = self.client.stream(&self.cache.scope.path(kind, &query)).await?;
+            let mut pending = Vec::new();
+            while let Some(frame) = body.frame().await {
+                let frame = frame.map_err(|cause| self.client.unreachable(&cause))?;
+                let mut data = frame.data_ref().map_or(&[][..], |data| data);
+                while let Some(end) = memchr::memchr(b'\n', data) {
+                    pending.extend_from_slice(&data[..end]);
+                    *revision = self.apply(&pending)?.unwrap_or(*revision);
+                    pending.clear();
+                    data = &data[end + 1..];
+                    // A long run of buffered events must not keep other tasks from this thread.
+                    tokio::task::consume_budget().await;
+                }
+                pending.extend_from_slice(data);
+            }
+            Ok(())
         };
-        let is_back = outage.is_none();
-        client.outage.send_if_modified(|known| std::mem::replace(known, outage) != *known);
-        if is_back {
-            return;
-        }
-        tokio::time::sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        let ended = timeout(Duration::from_secs(seconds) + WATCH_OVERDUE, events).await;
+        ended.map_err(|late| self.client.unreachable(&late))?.map_err(|error| reading(kind, error))
     }
-}
 
-fn apply(client: &Client, cache: &Arc<Cache>, event: Event<Raw>) {
-    match event {
-        Event::Init => cache.begin_list(),
-        Event::InitApply(raw) | Event::Apply(raw) => {
-            let object = cache.parse(raw.json.get().as_bytes());
-            let object =
-                object.map_err(|error| report_malformed(client, cache.kind, &raw, &error)).ok();
-            cache.observed(raw.key, raw.revision, object);
-        }
-        Event::Delete(raw) => cache.deleted(raw.key, raw.revision),
-        Event::InitDone => {
-            for doubtful in cache.end_list() {
-                tokio::spawn(drop_if_gone(
-                    client.clone(),
-                    cache.clone(),
-                    doubtful.metadata().clone(),
-                ));
-            }
-        }
-    }
-}
-
-/// Settles an object that we wrote during a list and that the list lacked: it is either newer, or deleted already.
-async fn drop_if_gone(client: Client, cache: Arc<Cache>, object: Meta) {
-    loop {
-        match client.get_as::<serde::de::IgnoredAny>(cache.kind, &object.key()).await {
-            Ok(None) => return cache.deleted(object.key(), object.resource_version),
-            Err(error) if error.is_transient() => tokio::time::sleep(LONGEST_PAUSE).await,
-            _ => return,
-        }
-    }
-}
-
-fn report_malformed(client: &Client, kind: Kind, raw: &Raw, error: &Error) {
-    tracing::warn!("{} {}: {error}", kind.kind, raw.key);
-    let Key { namespace, name } = raw.key.clone();
-    let about =
-        Meta { namespace, name, uid: raw.meta.uid.clone().unwrap_or_default(), ..Meta::default() };
-    let (client, message) = (client.clone(), error.to_string());
-    tokio::spawn(async move {
-        client.event(kind, &about, Severity::Warning, "Malformed", &message).await
-    });
-}
-
-fn explain(client: &Client, kind: Kind, cause: watcher::Error) -> Error {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    match cause {
-        InitialListFailed(kube::Error::Api(status))
-        | WatchStartFailed(kube::Error::Api(status))
-        | WatchFailed(kube::Error::Api(status))
-        | WatchError(status) => match status.code {
-            404 => Error::NotServed(kind),
-            code => Error::Refused {
-                action: format!("read {kind}"),
-                code,
-                reason: status.reason,
-                message: status.message,
-            },
-        },
-        other => client.unreachable(&other),
-    }
-}
-
-/// An object of any kind, not yet parsed, so that a malformed one cannot fail the list that it is in.
-#[derive(Clone, Debug)]
-struct Raw {
-    key: Key,
-    revision: Revision,
-    /// Only the UID and the version, which the watcher resumes from.
-    meta: ObjectMeta,
-    json: Box<RawValue>,
-}
-
-impl<'de> Deserialize<'de> for Raw {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+    /// Returns the version that the event brings the watch to.
+    fn apply(&self, line: &[u8]) -> Result<Option<Revision>> {
         #[derive(Deserialize)]
-        struct Head {
-            metadata: Identity,
+        struct Event<'a> {
+            r#type: &'a str,
+            #[serde(borrow)]
+            object: &'a RawValue,
         }
-        #[derive(Default, Deserialize)]
-        #[serde(rename_all = "camelCase", default)]
-        struct Identity {
-            namespace: String,
-            name: String,
-            uid: Option<String>,
-            resource_version: Revision,
+        let event: Event = parse(line, &"an event of a watch")?;
+        let json = event.object.get().as_bytes();
+        match event.r#type {
+            "ADDED" | "MODIFIED" => Ok(self.observe(json)),
+            "ERROR" => Err(refusal(String::new(), None, json)),
+            other => {
+                let object = identify(json)?;
+                if other == "DELETED" {
+                    self.cache.deleted(object.key(), object.resource_version);
+                }
+                Ok(Some(object.resource_version))
+            }
         }
+    }
 
-        let json = Box::<RawValue>::deserialize(input)?;
-        let Identity { namespace, name, uid, resource_version: revision } =
-            serde_json::from_str::<Head>(json.get()).map_err(D::Error::custom)?.metadata;
-        let meta = ObjectMeta {
-            uid,
-            resource_version: Some(revision.0.to_string()),
-            ..ObjectMeta::default()
+    /// Puts an object in the cache, and returns its version. A malformed one gets an Event instead.
+    fn observe(&self, json: &[u8]) -> Option<Revision> {
+        let (key, revision, object) = match self.cache.parse(json) {
+            Ok(object) => {
+                (object.metadata().key(), object.metadata().resource_version, Some(object))
+            }
+            Err(error) => {
+                let (client, kind) = (self.client.clone(), self.cache.kind);
+                let about = list::log_malformed(kind, json, &error)?;
+                let found = (about.key(), about.resource_version, None);
+                tokio::spawn(async move {
+                    client
+                        .event(kind, &about, Severity::Warning, "Malformed", &error.to_string())
+                        .await
+                });
+                found
+            }
         };
-        Ok(Self { key: Key { namespace, name }, revision, meta, json })
+        self.cache.observed(key, revision, object);
+        Some(revision)
+    }
+
+    /// Returns whether it had to wait. A resumed watch is silent until something changes, so only asking shows that
+    /// the server is back.
+    async fn wait_for_server(&self) -> bool {
+        let (mut pause, mut was_away) = (Pause::new(), false);
+        loop {
+            let outage = match self.client.version().await {
+                Err(error @ Error::Unreachable { .. }) => Some(error.to_string()),
+                _ => None,
+            };
+            let is_back = outage.is_none();
+            self.client.outage.send_if_modified(|known| std::mem::replace(known, outage) != *known);
+            if is_back {
+                return was_away;
+            }
+            was_away = true;
+            pause.take().await;
+        }
     }
 }
 
-impl Resource for Raw {
-    type DynamicType = Kind;
-    type Scope = DynamicResourceScope;
+/// Pauses that grow, and that differ from one process to the next.
+struct Pause(Duration);
 
-    fn kind(kind: &Kind) -> Cow<'_, str> {
-        kind.kind.into()
+impl Pause {
+    fn new() -> Self {
+        Self(FIRST_PAUSE)
     }
 
-    fn group(kind: &Kind) -> Cow<'_, str> {
-        kind.group.into()
-    }
-
-    fn version(kind: &Kind) -> Cow<'_, str> {
-        kind.version.into()
-    }
-
-    fn plural(kind: &Kind) -> Cow<'_, str> {
-        kind.plural.into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
+    async fn take(&mut self) {
+        sleep(self.0.mul_f64(0.5 + fastrand::f64())).await;
+        self.0 = LONGEST_PAUSE.min(self.0 * 2);
     }
 }

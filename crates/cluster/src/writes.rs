@@ -23,8 +23,6 @@ pub enum Deletion {
     Graceful,
     /// With no grace period: a pod leaves the API at once, whatever its containers do.
     Now,
-    /// The object stays, terminating, until its children are gone.
-    ChildrenFirst,
 }
 
 /// The type of an Event.
@@ -57,9 +55,9 @@ impl Client {
         self.request(Method::POST, path, JSON, encode(object)?).await
     }
 
-    /// Runs a creation through validation and admission, and stores nothing.
+    /// Runs a strict creation through validation and admission, and stores nothing.
     pub async fn dry_run(&self, kind: Kind, namespace: &str, object: &Value) -> Result<()> {
-        let path = path(kind, &Key::new(namespace, "")) + "?dryRun=All";
+        let path = path(kind, &Key::new(namespace, "")) + "?dryRun=All&fieldValidation=Strict";
         self.request(Method::POST, path, JSON, encode(object)?).await.map(drop)
     }
 
@@ -86,6 +84,8 @@ impl Client {
     }
 
     /// As [`Self::patch`], on the status subresource. The patch is `{"status": ...}`.
+    ///
+    /// The status of a custom resource ignores `metadata.uid`: only the resource version makes that conditional.
     pub async fn patch_status(
         &self,
         kind: Kind,
@@ -109,14 +109,13 @@ impl Client {
     /// Deletes this very object, never a later one of its name. Succeeds if it is gone already.
     pub async fn delete(&self, kind: Kind, object: &Meta, how: Deletion) -> Result<()> {
         let mut options = delete_options(object);
-        options["propagationPolicy"] =
-            json!(if how == Deletion::ChildrenFirst { "Foreground" } else { "Background" });
+        options["propagationPolicy"] = json!("Background");
         if how == Deletion::Now {
             options["gracePeriodSeconds"] = json!(0);
         }
-        unless_gone(
-            self.request(Method::DELETE, path(kind, &object.key()), JSON, encode(&options)?).await,
-        )
+        let reply =
+            self.request(Method::DELETE, path(kind, &object.key()), JSON, encode(&options)?).await;
+        self.unless_gone(kind, object, reply).await
     }
 
     /// Binds this very pod to a node. The API server copies the annotations to the pod in the same write.
@@ -150,15 +149,24 @@ impl Client {
             "metadata": {"name": pod.name},
             "deleteOptions": delete_options(pod),
         });
-        unless_gone(
-            self.request(
-                Method::POST,
-                path(Kind::POD, &pod.key()) + "/eviction",
-                JSON,
-                encode(&eviction)?,
-            )
-            .await,
-        )
+        let path = path(Kind::POD, &pod.key()) + "/eviction";
+        let reply = self.request(Method::POST, path, JSON, encode(&eviction)?).await;
+        self.unless_gone(Kind::POD, pod, reply).await
+    }
+
+    /// A conflict says that the name is another object's by now, or that the server lost races of its own, as over a
+    /// disruption budget. Only the object can tell which.
+    async fn unless_gone(&self, kind: Kind, object: &Meta, reply: Result<Bytes>) -> Result<()> {
+        match reply {
+            Err(error) if error.is_conflict() => {
+                let now = self.get_as::<Value>(kind, &object.key()).await?;
+                let is_it =
+                    |now: Value| object.uid.is_empty() || now["metadata"]["uid"] == *object.uid;
+                if now.is_some_and(is_it) { Err(error) } else { Ok(()) }
+            }
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Records an Event about an object. A failure is only logged.
@@ -206,14 +214,6 @@ impl Client {
 
 fn delete_options(object: &Meta) -> Value {
     if object.uid.is_empty() { json!({}) } else { json!({"preconditions": {"uid": object.uid}}) }
-}
-
-/// A conflict means that the UID is another's by now, so the object meant is gone too.
-fn unless_gone(reply: Result<Bytes>) -> Result<()> {
-    match reply {
-        Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
-        _ => Ok(()),
-    }
 }
 
 fn encode(body: &impl Serialize) -> Result<Bytes> {

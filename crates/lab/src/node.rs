@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use sirdar_agent::{Config, Mode};
-use sirdar_cluster::Cluster;
+use sirdar_cluster::{Client, Cluster};
 use sirdar_driver::{Simulated, SuperPod};
 use sirdar_npu::{PhysicalId, Product};
 use tokio::sync::{Notify, mpsc};
@@ -20,6 +21,8 @@ pub struct SimulatedNode {
     config: Config,
     pub(crate) kubelet: Kubelet,
     agent_killer: Notify,
+    /// The connection for the next agent, if not that of the last.
+    agent_client: Mutex<Option<Client>>,
 }
 
 impl SimulatedNode {
@@ -42,7 +45,13 @@ impl SimulatedNode {
         config.mode = plan.mode.unwrap_or(config.mode);
         let machine = Machine::new(name, plan.product, serial);
         let kubelet = Kubelet::new((**cluster).clone(), machine, config.kubelet_dir.clone());
-        Ok(Self { chips, config, kubelet, agent_killer: Notify::new() })
+        Ok(Self {
+            chips,
+            config,
+            kubelet,
+            agent_killer: Notify::new(),
+            agent_client: Mutex::default(),
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -57,6 +66,12 @@ impl SimulatedNode {
     /// Stops the agent wherever it is, as `kill -9` would, and starts a new one.
     pub fn restart_agent(&self) {
         self.agent_killer.notify_one();
+    }
+
+    /// As [`Self::restart_agent`], with this connection from now on, such as one through a proxy.
+    pub fn reconnect_agent(&self, client: Client) {
+        *self.agent_client.lock() = Some(client);
+        self.restart_agent();
     }
 
     /// Does what the restart of a kubelet does. That brings back a Node that was deleted.
@@ -91,7 +106,7 @@ impl SimulatedNode {
                 }
             }
             // A new process would know nothing, so it gets no warm caches.
-            cluster = Cluster::new((*cluster).clone());
+            cluster = Cluster::new(self.agent_client.lock().take().unwrap_or((*cluster).clone()));
         }
     }
 }

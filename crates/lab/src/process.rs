@@ -63,6 +63,10 @@ impl Process {
         &self.log
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.ended.has_changed().is_err()
+    }
+
     /// Sends it a signal, such as `libc::SIGTERM`, unless it has ended.
     pub fn signal(&mut self, signal: i32) -> io::Result<()> {
         match self.child.try_wait()? {

@@ -37,6 +37,10 @@ impl Daemon {
         self.process.id()
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.process.has_ended()
+    }
+
     /// `kill -9`. Returns once it is gone.
     pub fn kill(&mut self) {
         self.process.kill();

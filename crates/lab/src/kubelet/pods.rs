@@ -170,7 +170,8 @@ impl Pods {
             let patch = json!({"metadata": {"uid": meta.uid}, "status": status});
             match self.client.merge_status(Kind::POD, &meta.key(), &patch).await {
                 // The name is another pod's by now, and the watch is about to say so.
-                Err(error) if error.is_invalid() && error.to_string().contains("metadata.uid") => {}
+                Err(error) if error.is_conflict() && error.to_string().contains("metadata.uid") => {
+                }
                 written => drop(written?),
             }
             decided.reported = status;

@@ -3,5 +3,6 @@
 mod chart;
 mod command;
 mod kubelet;
+mod kubernetes;
 
 const BIN: &str = env!("CARGO_BIN_EXE_sirdar");
