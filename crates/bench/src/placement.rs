@@ -22,14 +22,17 @@ enum Part {
         #[arg(long, value_delimiter = ',', default_value = "1000,5000,16000")]
         nodes: Vec<usize>,
     },
-    /// Chips allocated on Alibaba's openb trace and on variations of its mix
+    /// Chips allocated on Alibaba's openb trace
     Packing {
         /// openb_node_list_gpu_node.csv, from hkust-adsl/kubernetes-scheduler-simulator
         #[arg(long, value_name = "FILE")]
         nodes: PathBuf,
-        /// openb_pod_list_default.csv, from the same place
-        #[arg(long, value_name = "FILE")]
-        pods: PathBuf,
+        /// openb_pod_list_default.csv or other pod lists from the same place; `gpu_spec` is ignored
+        #[arg(long, value_name = "FILE", num_args = 1.., required = true)]
+        pods: Vec<PathBuf>,
+        /// Also run the four variations of each list on which the policy was tuned
+        #[arg(long)]
+        variations: bool,
         #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..))]
         seeds: u64,
     },
@@ -47,7 +50,15 @@ enum Part {
 pub async fn run(args: Args, _sirdar: &Path) -> anyhow::Result<()> {
     match args.part.unwrap_or(Part::Cost { nodes: vec![1000, 5000, 16000] }) {
         Part::Cost { nodes } => cost::run(&nodes),
-        Part::Packing { nodes, pods, seeds } => packing::run(&rows(&nodes)?, &rows(&pods)?, seeds),
+        Part::Packing { nodes, pods, variations, seeds } => {
+            let mut mixes = Vec::new();
+            for file in pods {
+                let (name, pods) = (file.file_stem().unwrap_or_default().display(), rows(&file)?);
+                let varied = packing::variations(&pods).into_iter().filter(|_| variations);
+                mixes.extend([(name.to_string(), pods)].into_iter().chain(varied));
+            }
+            packing::run(&rows(&nodes)?, &mixes, seeds)
+        }
         Part::Waits { jobs, nodes } => waits::run(&rows(&jobs)?, &nodes),
     }
 }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod attempt;
+mod blocked;
 mod events;
 mod preempt;
 mod report;
@@ -54,6 +55,8 @@ pub struct Engine {
     /// While gangs look for victims: the version that they last saw, and when.
     victim_search: Option<(u64, Time)>,
     arrivals: u64,
+    /// The last [`Gang::turn`] that was given.
+    turns: u64,
     attempts: u64,
 }
 
@@ -141,7 +144,9 @@ impl Engine {
         let gained_room = |shape: &Shape| {
             let mut nodes = freed.iter().filter_map(|&id| fleet.nodes.get(id));
             nodes.any(|node| {
-                fit::admits(node, shape).is_ok() && fit::fit(node, &node.room, shape, None).is_ok()
+                node.room.free.short_of(&shape.ask.requests).is_none()
+                    && fit::admits(node, shape).is_ok()
+                    && fit::fit(node, &node.room, shape, None).is_ok()
             })
         };
         // A node that is full now may be worth waiting for, or may show that a shape is impossible.

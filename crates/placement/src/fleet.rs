@@ -6,7 +6,7 @@ mod pod;
 mod room;
 
 use foldhash::HashMap;
-pub(crate) use node::{Claimant, Node, Reservation};
+pub(crate) use node::{Node, Reservation};
 pub(crate) use peers::{Peers, TermId, Ties};
 pub(crate) use pod::{Pod, Seat, Standing};
 pub(crate) use room::{Load, MOST_SLOTS, Room, Share};

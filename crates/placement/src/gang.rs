@@ -40,6 +40,8 @@ pub(crate) struct Gang {
     /// When it was first found partly bound without having started.
     pub torn_since: Option<Time>,
     pub reserved: Vec<NodeId>,
+    /// Its place among the gangs of all queues that something is kept for; the lower, the earlier.
+    pub turn: Option<u64>,
     /// When nodes were last sought for it to wait on, and in which edition of the fleet.
     pub last_reserving: Option<(Time, u64)>,
     /// The pods whose departure it waits for, by UID.
@@ -48,7 +50,7 @@ pub(crate) struct Gang {
     pub reported: Option<GroupStatus>,
 }
 
-/// Who may use nodes and quota that are kept for another: the lesser is the senior.
+/// The order of gangs within a queue: the lesser is the senior.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Seniority {
     /// A half-bound gang comes before all others.
@@ -57,6 +59,15 @@ pub(crate) struct Seniority {
     pub priority: Reverse<i32>,
     pub created: Time,
     pub arrival: u64,
+}
+
+/// A gang, as far as the nodes and the quota that are kept for others care.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Claimant {
+    pub gang: GangId,
+    pub queue: QueueId,
+    pub seniority: Seniority,
+    pub turn: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,6 +131,7 @@ impl Gang {
             failed_rounds: 0,
             torn_since: None,
             reserved: Vec::new(),
+            turn: None,
             last_reserving: None,
             victims: Vec::new(),
             wait: None,
@@ -143,7 +155,7 @@ impl Gang {
     }
 
     pub fn is_lasting(&self) -> bool {
-        self.spec.as_ref().is_some_and(|spec| spec.independent || spec.lasting)
+        self.spec.as_ref().is_some_and(|spec| spec.lasting)
     }
 
     pub fn census(&self, fleet: &Fleet) -> Census {
@@ -205,6 +217,23 @@ impl Census {
 impl Seniority {
     pub fn is_half_bound(&self) -> bool {
         self.half_bound.0
+    }
+
+    /// The part of it that does not come from age.
+    pub fn urgency(self) -> Self {
+        Self { created: Time::ZERO, arrival: 0, ..self }
+    }
+}
+
+impl Claimant {
+    /// Whether it must leave alone what is kept for `holder`. Age counts within a queue only, or an
+    /// old backlog would keep every other queue from its share.
+    pub fn yields_to(self, holder: Self) -> bool {
+        if self.queue == holder.queue {
+            return holder.seniority < self.seniority;
+        }
+        let rank = |gang: Self| (gang.seniority.urgency(), gang.turn.unwrap_or(u64::MAX));
+        rank(holder) < rank(self)
     }
 }
 

@@ -97,8 +97,19 @@ impl<'a> Goal<'a> {
 impl Job {
     pub fn read(from: &Reading, rankings: &mut Rankings) -> Result<Self, Refusal> {
         let Reading { gang, fleet, settings, .. } = *from;
-        let policy = merged_policy(gang, fleet).0;
         let pods = || gang.members.iter().map(|&pod| &fleet.pods[pod]);
+        // A large gang is read after each of its pods arrives, so that must cost little.
+        if gang.members.len() < gang.minimum() as usize
+            && pods().all(|pod| pod.spec.obstacle.is_none())
+        {
+            let census = gang.census(fleet);
+            return Err(too_few(
+                gang,
+                (gang.minimum() - census.placed() - census.waiting) as usize,
+            )
+            .into());
+        }
+        let policy = merged_policy(gang, fleet).0;
         let placed = || {
             pods().filter(|pod| {
                 matches!(pod.standing(), Standing::Booked | Standing::Bound | Standing::Succeeded)
@@ -151,9 +162,9 @@ impl Job {
             let checked = pod.spec.obstacle.is_none()
                 && members.last().is_some_and(|last| last.shape == shape);
             let is_invalid = |refusal: &Refusal| refusal.wait.cause() == Cause::Invalid;
-            if !checked && is_refused(pod, &shape, fleet, rankings) {
+            if !checked && let Some(refusal) = refusal(pod, &shape, fleet, rankings) {
                 if !left_out.as_ref().is_some_and(is_invalid) {
-                    left_out = Some(refusal(pod, shape, fleet));
+                    left_out = Some(refusal);
                 }
                 continue;
             }
@@ -249,24 +260,26 @@ impl Job {
     }
 
     fn lack_of_members(&self, gang: &Gang, fleet: &Fleet) -> Option<Wait> {
-        let remedy = |lacking: usize| {
-            format!("create {}, or lower the minimum", diagnosis::count(lacking as u64, "more pod"))
-        };
         if self.members.len() < self.missing {
-            let (lacking, minimum) = (self.missing - self.members.len(), gang.minimum() as usize);
-            let summary = format!(
-                "the group has {} of the {minimum} pods that must start together",
-                minimum - lacking
-            );
-            return Some(Wait::because(Cause::Members, summary, remedy(lacking)));
+            return Some(too_few(gang, self.missing - self.members.len()));
         }
         let (role, lacking) = self.short_role(&self.members, fleet)?;
-        Some(Wait::because(
-            Cause::RoleMembers,
-            format!("role {role} has fewer pods than its minimum"),
-            remedy(lacking),
-        ))
+        let summary = format!("role {role} has fewer pods than its minimum");
+        Some(Wait::because(Cause::RoleMembers, summary, more_pods(lacking)))
     }
+}
+
+fn too_few(gang: &Gang, lacking: usize) -> Wait {
+    let minimum = gang.minimum() as usize;
+    let summary = format!(
+        "the group has {} of the {minimum} pods that must start together",
+        minimum - lacking
+    );
+    Wait::because(Cause::Members, summary, more_pods(lacking))
+}
+
+fn more_pods(lacking: usize) -> String {
+    format!("create {}, or lower the minimum", diagnosis::count(lacking as u64, "more pod"))
 }
 
 /// The waiting pods in order, each with its rank. Ordinals become ranks only if all of them can.
@@ -303,20 +316,19 @@ fn ranked(gang: &Gang, fleet: &Fleet) -> Vec<(PodId, Option<u32>)> {
     waiting
 }
 
-fn is_refused(pod: &Pod, shape: &Shape, fleet: &Fleet, rankings: &mut Rankings) -> bool {
-    pod.spec.obstacle.is_some() || flaw(shape).is_some() || rankings.impossible(fleet, shape)
-}
-
-fn refusal(pod: &Pod, shape: Shape, fleet: &Fleet) -> Refusal {
+/// Why a pod cannot even be tried, if so.
+fn refusal(pod: &Pod, shape: &Shape, fleet: &Fleet, rankings: &mut Rankings) -> Option<Refusal> {
     let name = &pod.spec.name;
-    match (&pod.spec.obstacle, flaw(&shape)) {
+    Some(match (&pod.spec.obstacle, flaw(shape)) {
         (Some(Obstacle::NotYet(why)), _) => {
             Wait::because(Cause::Members, format!("pod {name}: {why}"), "clear that").into()
         }
         (Some(Obstacle::Invalid(why)), _) => Wait::invalid(format!("pod {name}: {why}")).into(),
         (None, Some(why)) => Wait::invalid(why).into(),
-        (None, None) => Refusal { wait: diagnosis::impossible(fleet, &shape), shape: Some(shape) },
-    }
+        (None, None) => {
+            Refusal { wait: rankings.impossible(fleet, shape)?.clone(), shape: Some(shape.clone()) }
+        }
+    })
 }
 
 /// What is wrong with a shape on any hardware.

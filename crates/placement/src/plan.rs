@@ -13,7 +13,8 @@ pub(crate) use ledger::{Ledger, Rights};
 use crate::{
     amounts::Amounts,
     fit::{self, Guard, Take},
-    fleet::{Claimant, Fleet, NodeId, PodId, Seat},
+    fleet::{Fleet, NodeId, PodId, Seat},
+    gang::Claimant,
     job::{Domain, Goal, Job, Member},
     ranking::{Filter, Rankings},
 };

@@ -6,8 +6,10 @@
 use foldhash::HashMap;
 
 use crate::{
+    diagnosis,
     fit::{self, Lasting, Miss},
-    fleet::{Claimant, Fleet, Node, NodeId},
+    fleet::{Fleet, Node, NodeId},
+    gang::{Claimant, Wait},
     shape::Shape,
 };
 
@@ -37,7 +39,7 @@ pub(crate) struct Ranking {
     masked: Vec<NodeId>,
     masked_by: Option<Filter>,
     /// The answer of [`Rankings::impossible`], and the edition of the fleet that it holds for.
-    verdict: Option<(u64, bool)>,
+    verdict: Option<(u64, Option<Wait>)>,
 }
 
 /// All that decides which fitting nodes are ruled out. While it stays equal, so do they.
@@ -65,20 +67,19 @@ impl Rankings {
         ranking
     }
 
-    /// Whether there are nodes that the shape is meant for, and none could serve it even when idle.
-    pub fn impossible(&mut self, fleet: &Fleet, shape: &Shape) -> bool {
+    /// The rejection of a shape if there are nodes that it is meant for, and none could serve it even when idle.
+    pub fn impossible(&mut self, fleet: &Fleet, shape: &Shape) -> Option<&Wait> {
         let ranking = self.of(fleet, shape);
-        match ranking.verdict {
-            _ if ranking.fitting > 0 => false,
-            Some((edition, verdict)) if edition == fleet.edition => verdict,
-            _ => {
-                let nearest = fleet.nodes.iter().map(|(_, node)| fit::admits(node, shape).err());
-                let nearest = nearest
-                    .into_iter()
-                    .try_fold(Miss::Absent, |nearest, miss| Some(nearest.max(miss?)));
-                ranking.verdict.insert((fleet.edition, matches!(nearest, Some(Miss::Shape(_))))).1
-            }
+        if ranking.fitting > 0 {
+            return None;
         }
+        ranking.verdict.take_if(|(edition, _)| *edition != fleet.edition);
+        let judge = || {
+            let mut misses = fleet.nodes.iter().map(|(_, node)| fit::admits(node, shape).err());
+            let nearest = misses.try_fold(Miss::Absent, |nearest, miss| Some(nearest.max(miss?)));
+            matches!(nearest, Some(Miss::Shape(_))).then(|| diagnosis::impossible(fleet, shape))
+        };
+        ranking.verdict.get_or_insert_with(|| (fleet.edition, judge())).1.as_ref()
     }
 }
 

@@ -12,6 +12,9 @@ pub use workload::{Job, Node, Workload, WorkloadError};
 
 use crate::{DEFAULT_QUEUE, Decision, Engine, Key, Name, Packing, QueueSpec, Settings, Time};
 
+/// A full reason takes a pass over the nodes, so only this many unplaced jobs get one.
+const MOST_DIAGNOSED: usize = 100;
+
 /// How a workload is scheduled.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -54,6 +57,7 @@ struct Replay<'a> {
     packing: Packing,
     events: BTreeSet<(Time, Event)>,
     outcomes: Vec<Outcome>,
+    unplaced: usize,
 }
 
 /// Replays a workload, and returns the outcome of each job in the order of the file.
@@ -77,6 +81,7 @@ pub fn run(workload: &Workload, options: &Options) -> Result<Vec<Outcome>, Workl
             .map(|(at, job)| (job.arrival(), Event::Arrive(at)))
             .collect(),
         outcomes: jobs.iter().map(unplaced).collect(),
+        unplaced: 0,
     };
     while let Some(&(next, event)) = replay.events.first() {
         match replay.engine.next_wake().filter(|&wake| wake < next) {
@@ -141,11 +146,12 @@ impl Replay<'_> {
 
     fn note_reason(&mut self, job: usize) {
         if let Outcome { start: None, reason: reason @ None, .. } = &mut self.outcomes[job] {
-            *reason = self
-                .engine
-                .status(&key(job))
-                .and_then(|status| status.waiting)
-                .map(|why| why.summary);
+            self.unplaced += 1;
+            *reason = if self.unplaced <= MOST_DIAGNOSED {
+                self.engine.status(&key(job)).and_then(|status| Some(status.waiting?.summary))
+            } else {
+                self.engine.brief_reason(&key(job)).map(str::to_owned)
+            };
         }
     }
 

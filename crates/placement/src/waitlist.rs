@@ -98,12 +98,7 @@ struct Entry {
 
 impl Ticket {
     pub fn new(gang: GangId, seniority: Seniority, extra: bool) -> Self {
-        Self {
-            urgency: Seniority { created: Time::ZERO, arrival: 0, ..seniority },
-            extra,
-            seniority,
-            gang,
-        }
+        Self { urgency: seniority.urgency(), extra, seniority, gang }
     }
 
     pub fn is_half_bound(&self) -> bool {
@@ -205,6 +200,12 @@ impl Waitlist {
 
     pub fn first_in(&self, line: LineId) -> Option<GangId> {
         self.lines[line].gangs.first().map(|ticket| ticket.gang)
+    }
+
+    /// Whether a gang that is ahead of this one sleeps in the line with this key.
+    pub fn is_led(&self, key: &LineKey, gang: GangId) -> bool {
+        let first = self.line_ids.get(key).and_then(|&line| self.lines[line].gangs.first());
+        first.zip(self.entries.get(&gang)).is_some_and(|(first, entry)| *first < entry.ticket)
     }
 
     /// The queued gangs ahead of this one in its queue.

@@ -7,7 +7,7 @@ use sirdar_api::{
     assignment::PREDICATE_TIME,
     core::{Key, Kind, Pod},
 };
-use sirdar_cluster::{Cluster, Severity};
+use sirdar_cluster::{Cluster, Error, Severity};
 use sirdar_placement::{Binding, Decision, Name, PodRef, Time};
 use tokio::time::Instant;
 
@@ -193,16 +193,18 @@ impl Driver {
         order.failures += 1;
         let cluster = self.cluster.clone();
         let errand = async move {
-            if order.failures < TRIES {
-                tokio::time::sleep(FIRST_PAUSE * 3u32.pow(order.failures - 1)).await;
-                return Some(Sequel::Resend(order));
+            if order.failures >= TRIES {
+                let pod = &order.pod.metadata;
+                tracing::warn!("pod {} was not bound: {error}", pod.key());
+                cluster
+                    .event(Kind::POD, pod, Severity::Warning, "FailedBinding", &error.to_string())
+                    .await;
+                if !may_yet_land(&error) {
+                    return Some(Sequel::Unbook(order.pod));
+                }
             }
-            let pod = &order.pod.metadata;
-            tracing::warn!("pod {} was not bound: {error}", pod.key());
-            cluster
-                .event(Kind::POD, pod, Severity::Warning, "FailedBinding", &error.to_string())
-                .await;
-            Some(Sequel::Unbook(order.pod))
+            tokio::time::sleep(FIRST_PAUSE * 3u32.pow(order.failures.min(TRIES) - 1)).await;
+            Some(Sequel::Resend(order))
         };
         self.errands.push(errand.boxed());
     }
@@ -243,6 +245,11 @@ impl Driver {
         self.reporter.set_queues(self.mirror.engine.queues());
         self.metrics.set_totals(self.mirror.engine.totals());
     }
+}
+
+/// A request that timed out may still be carried out, so its chips must not be given to another pod.
+fn may_yet_land(error: &Error) -> bool {
+    matches!(error, Error::Unreachable { .. }) || error.code() == Some(504)
 }
 
 fn api_key(key: &sirdar_placement::Key) -> Key {

@@ -283,12 +283,15 @@ fn of_group(mirror: &mut Mirror, key: &Key, pod: Option<&Pod>) -> Why {
         warnings: status.warnings,
         ..Why::default()
     };
+    // The scheduler knows more than can be read here: its flags, and the room that it keeps for others.
+    let said = recorded.as_ref().and_then(|group| group.unschedulable()).map(|said| &said.message);
+    let differs = |said: &&String| {
+        placeable || status.waiting.as_ref().is_some_and(|why| !said.starts_with(&why.summary))
+    };
+    why.warnings
+        .extend(said.filter(differs).map(|said| format!("the scheduler last said: {said}")));
     match (placeable, status.waiting) {
         (true, _) => {
-            // The scheduler knows more than can be read here: its flags, and the room that it keeps for others.
-            let said = recorded.as_ref().and_then(|group| group.unschedulable());
-            why.warnings
-                .extend(said.map(|said| format!("the scheduler last said: {}", said.message)));
             let remedy = Some("check that `sirdar control` is running".to_owned());
             Why {
                 state: State::Placeable,

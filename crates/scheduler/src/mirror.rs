@@ -7,16 +7,20 @@ use std::{
 
 use sirdar_api::{
     assignment,
-    core::{ConfigMap, Key, Kind, Meta, Pod, Strings, Workload},
+    core::{ConfigMap, Key, Kind, Meta, Node, Pod, Strings, Workload},
     group::{PodGroup, homes},
     vnpu::templates,
 };
 use sirdar_npu::Catalog;
-use sirdar_placement::{Engine, GroupSpec, Labels, Name};
+use sirdar_placement::{Engine, GroupSpec, Labels, Name, Part};
 
 use crate::{
     Options,
-    read::{self, group::Automatic},
+    read::{
+        self,
+        group::Automatic,
+        static_slices::{self, StaticSlices},
+    },
     sources::{Change, Sources},
 };
 
@@ -33,6 +37,7 @@ pub struct Mirror {
     complained: HashSet<(String, String)>,
     options: Options,
     catalog: Catalog,
+    static_slices: StaticSlices,
     rosters: HashMap<Key, Roster>,
 }
 
@@ -85,6 +90,7 @@ impl Mirror {
             complained: HashSet::new(),
             options,
             catalog: Catalog::default(),
+            static_slices: StaticSlices::default(),
             rosters: HashMap::new(),
         }
     }
@@ -163,21 +169,31 @@ impl Mirror {
                 .extend(self.sources.groups.list().iter().map(|group| group.metadata.key()));
         }
         // The engine breaks some ties by order of arrival.
+        let mut new_slices = false;
         for name in itertools::sorted(stale.nodes) {
-            self.set_node(&name);
+            let Some(node) = self.sources.nodes.get(&Key::cluster_wide(&name)) else {
+                self.engine.remove_node(&name);
+                continue;
+            };
+            new_slices |= self.static_slices.learn(&node);
+            self.set_node(&node);
         }
         for key in itertools::sorted(stale.groups) {
             self.set_group(key);
         }
         if stale.volumes {
-            let waiting = self.rosters.values().flat_map(|roster| roster.waiting.values());
-            let mounting: Vec<_> = waiting
-                .filter(|pod| read::volumes::claims(pod).next().is_some())
-                .cloned()
-                .collect();
-            mounting
-                .iter()
-                .for_each(|pod| self.set_pod(pod, Some(&PodGroup::key_of(&pod.metadata))));
+            self.read_again(|pod| read::volumes::claims(pod).next().is_some());
+        }
+        if new_slices {
+            self.read_again(|pod| static_slices::named_in(&pod.spec.requests()).next().is_some());
+        }
+    }
+
+    /// Tells the engine anew of the waiting pods that pass the test.
+    fn read_again(&mut self, is_stale: fn(&Pod) -> bool) {
+        let waiting = self.rosters.values().flat_map(|roster| roster.waiting.values());
+        for pod in waiting.filter(|pod| is_stale(pod)).cloned().collect::<Vec<_>>() {
+            self.set_pod(&pod, Some(&PodGroup::key_of(&pod.metadata)));
         }
     }
 
@@ -264,9 +280,15 @@ impl Mirror {
             group: group.map(|key| key.name.as_str()),
             steered_by: steered_by.as_ref().map(|group| &group.metadata),
             volumes,
+            static_slices: &self.static_slices,
         };
         let (spec, damage) = read::pod::read(pod, context);
+        let mut grants = spec.bound.iter().flat_map(|bound| &bound.grants);
+        let is_cut = grants.any(|grant| matches!(grant.part, Part::Hard { .. }));
         self.engine.set_pod(spec);
+        if let Some(node) = pod.node().filter(|_| is_cut) {
+            self.complain_of_slices(node);
+        }
         if let Some(damage) = damage.filter(|_| !pod.is_finished()) {
             self.complain(
                 Kind::POD,
@@ -329,10 +351,8 @@ impl Mirror {
         }
     }
 
-    fn set_node(&mut self, name: &str) {
-        let Some(node) = self.sources.nodes.get(&Key::cluster_wide(name)) else {
-            return self.engine.remove_node(name);
-        };
+    fn set_node(&mut self, node: &Node) {
+        let name = &node.metadata.name;
         let (health, reports) = (self.sources.health.get(name), self.sources.health.reports(name));
         let context = read::node::Context {
             health: &health,
@@ -340,7 +360,7 @@ impl Mirror {
             catalog: &self.catalog,
             levels: &self.options.levels,
         };
-        let (spec, damage) = read::node::read(&node, &context);
+        let (spec, damage) = read::node::read(node, &context);
         self.engine.set_node(spec);
         for record in damage {
             self.complain(
@@ -349,6 +369,19 @@ impl Mirror {
                 "UnreadableChip",
                 format!("a chip is left out: {record}"),
             );
+        }
+        self.complain_of_slices(name);
+    }
+
+    fn complain_of_slices(&mut self, node: &str) {
+        let unknown = self.engine.unknown_slices(node).filter_map(|(pod, chip, template)| {
+            let message = format!(
+                "chip {chip} of node {node} takes nothing more while this pod holds {template}, which is not among its templates"
+            );
+            Some((self.sources.pod(&pod)?, message))
+        });
+        for (pod, message) in unknown.collect::<Vec<_>>() {
+            self.complain(Kind::POD, &pod.metadata, "UnknownTemplate", message);
         }
     }
 

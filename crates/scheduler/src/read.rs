@@ -7,6 +7,7 @@ pub mod pod;
 mod policy;
 pub mod queue;
 mod rules;
+pub mod static_slices;
 #[cfg(test)]
 mod tests;
 pub mod volumes;

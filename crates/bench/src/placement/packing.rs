@@ -33,17 +33,10 @@ impl PodRow {
     }
 }
 
-pub fn run(nodes: &[NodeRow], pods: &[PodRow], seeds: u64) -> anyhow::Result<()> {
-    anyhow::ensure!(pods.iter().any(|pod| pod.percent() > 0), "no pod asks for a device");
-    let node = |row: &NodeRow| Node {
-        name: row.sn.clone(),
-        product: "910b".to_owned(),
-        chips: Some(row.gpu),
-        cpu_milli: Some(row.cpu_milli),
-        memory_mib: Some(row.memory_mib),
-    };
-    let capacity: u64 = nodes.iter().map(|node| 100 * u64::from(node.gpu)).sum();
-    let nodes: Vec<_> = nodes.iter().map(node).collect();
+/// A list of pods, with its name.
+type Mix = (String, Vec<PodRow>);
+
+pub fn variations(pods: &[PodRow]) -> [Mix; 4] {
     let more = |times: usize, of: fn(&PodRow) -> bool| -> Vec<PodRow> {
         pods.iter()
             .flat_map(|pod| std::iter::repeat_n(*pod, if of(pod) { times } else { 1 }))
@@ -54,19 +47,35 @@ pub fn run(nodes: &[NodeRow], pods: &[PodRow], seeds: u64) -> anyhow::Result<()>
         gpu_milli: if pod.is_share() { 50 * random.u32(1..20) } else { pod.gpu_milli },
         ..*pod
     };
-    let mixes = [
-        ("as published", pods.to_vec()),
+    [
         ("4x the shares", more(4, PodRow::is_share)),
         ("10x the multi-chip pods", more(10, |pod| pod.num_gpu > 1)),
         ("3x the pods without chips", more(3, |pod| pod.num_gpu == 0)),
         ("shares of 5-95% at random", pods.iter().map(reshare).collect()),
-    ];
+    ]
+    .map(|(name, pods)| (format!("  {name}"), pods))
+}
+
+pub fn run(nodes: &[NodeRow], mixes: &[Mix], seeds: u64) -> anyhow::Result<()> {
+    let node = |row: &NodeRow| Node {
+        name: row.sn.clone(),
+        product: "910b".to_owned(),
+        chips: Some(row.gpu),
+        cpu_milli: Some(row.cpu_milli),
+        memory_mib: Some(row.memory_mib),
+    };
+    let capacity: u64 = nodes.iter().map(|node| 100 * u64::from(node.gpu)).sum();
+    let nodes: Vec<_> = nodes.iter().map(node).collect();
     println!(
         "Percent of {} chips allocated; mean and standard deviation of {seeds} seeds.",
         capacity / 100
     );
     println!("{:<28}{:<13}{:>16}{:>16}", "MIX", "POLICY", "AT 100%", "AT 130%");
-    for (mix, pods) in &mixes {
+    for (mix, pods) in mixes {
+        anyhow::ensure!(
+            pods.iter().any(|pod| pod.percent() > 0),
+            "no pod of {mix} asks for a device"
+        );
         for (policy, packing) in
             [("least waste", Packing::LeastWaste), ("binpack", Packing::Binpack)]
         {

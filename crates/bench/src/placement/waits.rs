@@ -1,10 +1,7 @@
 //! Waits of gangs over time. A job above 8 chips is a gang of 8-chip pods.
 
 use serde::Deserialize;
-use sirdar_placement::{
-    Time,
-    replay::{self, Job, Options, Summary, Workload},
-};
+use sirdar_placement::replay::{self, Job, Options, SizeSummary, Summary, Workload};
 
 #[derive(Deserialize)]
 pub struct JobRow {
@@ -32,28 +29,24 @@ pub fn run(rows: &[JobRow], sizes: &[usize]) -> anyhow::Result<()> {
         };
         let (ours, fcfs) = (summary(false)?, summary(true)?);
         println!(
-            "{nodes} nodes. Utilisation {:.1}%, first come first served (FCFS) {:.1}%. Waits in hours:",
+            "{nodes} nodes. Utilisation {:.1}%, first come first served (FCFS) {:.1}%. Waits in minutes:",
             100.0 * ours.utilisation,
             100.0 * fcfs.utilisation
         );
-        println!(
-            "{:>6}{:>8}{:>9}{:>9}{:>9}{:>9}{:>9}{:>9}",
-            "CHIPS", "JOBS", "MEDIAN", "FCFS", "P99", "FCFS", "LONGEST", "FCFS"
-        );
+        let header =
+            ["MEAN", "MEDIAN", "P99", "LONGEST"].map(|name| format!("{name:>9}{:>8}", "FCFS"));
+        println!("{:>6}{:>8}{}", "CHIPS", "JOBS", header.concat());
         for (ours, fcfs) in ours.sizes.iter().zip(&fcfs.sizes).chain([(&ours.all, &fcfs.all)]) {
-            let waits = [
-                ours.median_wait,
-                fcfs.median_wait,
-                ours.p99_wait,
-                fcfs.p99_wait,
-                ours.longest_wait,
-                fcfs.longest_wait,
-            ];
-            let hours = |wait: Option<Time>| {
-                format!("{:>9.2}", wait.map_or(f64::NAN, |wait| wait.as_secs_f64() / 3600.0))
-            };
-            println!("{:>6}{:>8}{}", ours.size, ours.jobs, waits.map(hours).concat());
+            let cells = minutes(ours).into_iter().zip(minutes(fcfs));
+            let cells: String =
+                cells.map(|(ours, fcfs)| format!("{ours:>9.1}{fcfs:>8.1}")).collect();
+            println!("{:>6}{:>8}{cells}", ours.size, ours.jobs);
         }
     }
     Ok(())
+}
+
+fn minutes(size: &SizeSummary) -> [f64; 4] {
+    let waits = [size.mean_wait, size.median_wait, size.p99_wait, size.longest_wait];
+    waits.map(|wait| wait.map_or(f64::NAN, |wait| wait.as_secs_f64() / 60.0))
 }

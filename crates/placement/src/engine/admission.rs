@@ -1,6 +1,6 @@
 //! Admission: quota is set aside for a group before its pods exist, but not for ever.
 
-use super::{Engine, attempt::Blocked};
+use super::{Engine, blocked::Blocked};
 use crate::{
     Cause, Time,
     amounts::Amounts,
@@ -107,9 +107,9 @@ impl Engine {
 
     /// The quota as this gang sees it. `queues` is passed so that the rest of `self` stays free.
     pub(super) fn quota<'a>(&self, queues: &'a Queues, id: GangId) -> Quota<'a> {
-        let gang = &self.gangs[id];
-        let senior = self.claims.iter().map(|(&other, claim)| (&self.gangs[other], claim));
-        let senior = senior.filter(|(other, _)| other.seniority < gang.seniority);
+        let (gang, claimant) = (&self.gangs[id], self.claimant(id));
+        let senior = self.claims.iter().map(|(&other, claim)| (self.claimant(other), claim));
+        let senior = senior.filter(|(other, _)| claimant.yields_to(*other));
         let mut corrections: Vec<_> =
             senior.map(|(other, claim)| (other.queue, claim.clone())).collect();
         corrections.extend((!gang.hold.is_zero()).then(|| (gang.queue, gang.hold.negated())));

@@ -310,9 +310,7 @@ impl Engine {
             return;
         }
         let queue = spec.as_ref().map_or(gang.queue, |spec| self.queues.named(&spec.queue));
-        let terms = |spec: &GroupSpec| {
-            (spec.created, spec.independent, spec.lasting, spec.min_resources.clone())
-        };
+        let terms = |spec: &GroupSpec| (spec.created, spec.lasting, spec.min_resources.clone());
         let readmit =
             queue != gang.queue || gang.spec.as_ref().map(terms) != spec.as_ref().map(terms);
         if readmit {

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
+use sirdar_npu::PhysicalId;
 
 use super::Engine;
 use crate::{
-    Cause, Decision, Explanation, GroupStatus, Key, Name, Phase, Place, QueueStatus, Time, Totals,
-    diagnosis,
+    Cause, Decision, Explanation, Grant, GroupStatus, Key, Name, Part, Phase, Place, PodRef,
+    QueueStatus, Time, Totals, diagnosis,
     fit::{self, Guard},
     fleet::Standing,
     gang::{GangId, Wait},
@@ -99,6 +100,29 @@ impl Engine {
             .collect()
     }
 
+    /// The slices on a node whose templates it does not know. Each closes its chip.
+    pub fn unknown_slices(&self, node: &str) -> impl Iterator<Item = (PodRef, PhysicalId, &Name)> {
+        let node = self.fleet.node_ids.get(node).map(|&id| &self.fleet.nodes[id]);
+        node.into_iter().filter(|node| !node.room.closed.is_empty()).flat_map(|node| {
+            let pods = node.pods.iter().map(|&pod| &self.fleet.pods[pod]);
+            let grants = pods.flat_map(|pod| pod.grants().iter().map(move |grant| (pod, grant)));
+            grants.filter_map(|(pod, Grant { chip, part })| {
+                let Part::Hard { template, .. } = part else { return None };
+                let is_unknown = node.model()?.template(template).is_none();
+                is_unknown.then(|| (pod.reference(), *chip, template))
+            })
+        })
+    }
+
+    /// Why a group waits, as far as that can be said without a look at the nodes.
+    pub(crate) fn brief_reason(&self, group: &Key) -> Option<&str> {
+        Some(match self.gangs[*self.gang_ids.get(group)?].wait.as_ref()? {
+            Wait::Because { summary, .. } => summary,
+            Wait::Behind => "the gang at the head of its queue is blocked",
+            Wait::Quota(_) | Wait::Nodes | Wait::Preempting => "there is no room for it",
+        })
+    }
+
     pub(super) fn next_report(&self) -> Option<Time> {
         let (version, at) = self.reporter.refreshed;
         (self.settings.explain_every.is_some()
@@ -141,11 +165,11 @@ impl Engine {
         let gang = &self.gangs[id];
         let census = gang.census(&self.fleet);
         let pods = gang.members.iter().map(|&pod| &self.fleet.pods[pod]);
-        let mut pending: Vec<_> = pods
+        let pending: Vec<_> = pods
             .filter(|pod| pod.standing() == Standing::Waiting)
             .map(|pod| pod.reference())
             .collect();
-        pending.sort_by(|a, b| a.name.cmp(&b.name));
+
         let (running, succeeded, failed) = (census.running, census.succeeded, census.failed);
         let warnings = merged_policy(gang, &self.fleet).1;
         GroupStatus {

@@ -3,17 +3,19 @@
 //! Junior gangs pass a blocked one freely at first. Once it has waited long enough, the nodes and
 //! the quota that it needs are kept for it as they come free. Nobody knows when pods will end, so
 //! it never gives up a node, and takes a further set each time its wait has doubled.
+//!
+//! Between queues, what is kept goes by turns, and turns are given in the order of fair shares.
 
-use super::{Engine, attempt::Blocked};
+use super::{Engine, blocked::Blocked};
 use crate::{
     Time,
     amounts::Amounts,
     fit,
     fleet::{NodeId, Reservation},
-    gang::{Admission, GangId, Wait},
+    gang::{Admission, Gang, GangId, Wait},
     job::{Goal, Job},
     plan::{Clearing, Placed, Planner, Stuck},
-    queues::Shortfall,
+    queues::{QueueId, Shortfall},
     waitlist::{LineKey, Watch},
 };
 
@@ -43,7 +45,7 @@ impl Engine {
         now: Time,
     ) -> bool {
         if self.gangs[id].reserved.iter().any(|&node| {
-            self.fleet.nodes[node].reservation.as_ref().is_some_and(|kept| kept.seniority.is_none())
+            self.fleet.nodes[node].reservation.as_ref().is_some_and(|kept| kept.holder.is_none())
         }) {
             self.release_nodes(id);
         }
@@ -59,7 +61,7 @@ impl Engine {
                 fit::admits(&self.fleet.nodes[*node], &goal.members[goal.members.len() - 1].shape)
                     .is_ok()
             };
-            self.gangs[**holder].seniority < claimant.seniority
+            claimant.yields_to(self.claimant(**holder))
                 && self.gangs[**holder].reserved.iter().any(wanted)
         };
         if !self.holders.contains(&id) && self.holders.iter().filter(competes).count() >= DEPTH {
@@ -79,7 +81,7 @@ impl Engine {
                     && self
                         .holders
                         .iter()
-                        .any(|&holder| self.gangs[holder].seniority < claimant.seniority) =>
+                        .any(|&holder| claimant.yields_to(self.claimant(holder))) =>
             {
                 self.gangs[id].last_reserving = None;
                 return false;
@@ -92,21 +94,18 @@ impl Engine {
     /// Keeps nodes for a gang, taking them from any junior one. A `firm` hold yields to nobody.
     pub(super) fn keep_nodes(&mut self, id: GangId, nodes: Vec<(NodeId, Amounts)>, firm: bool) {
         for (node, requests) in nodes {
-            match self.fleet.nodes[node]
-                .reservation
-                .as_ref()
-                .map(|kept| (kept.gang, kept.seniority))
-            {
+            match self.fleet.nodes[node].reservation.as_ref().map(|kept| (kept.gang, kept.holder)) {
                 Some((holder, _)) if holder == id => continue,
-                Some((holder, Some(theirs))) if theirs > self.gangs[id].seniority => {
-                    self.release_nodes(holder);
+                Some((holder, Some(theirs))) if theirs.yields_to(self.claimant(id)) => {
+                    self.stop_keeping(holder);
                     self.news.gangs.insert(holder);
                 }
                 Some(_) => continue,
                 None => {}
             }
-            let seniority = (!firm).then_some(self.gangs[id].seniority);
-            self.fleet.set_reservation(node, Some(Reservation { gang: id, seniority, requests }));
+            self.give_turn(id);
+            let holder = (!firm).then(|| self.claimant(id));
+            self.fleet.set_reservation(node, Some(Reservation { gang: id, holder, requests }));
             self.gangs[id].reserved.push(node);
             self.holders.insert(id);
             self.version += 1;
@@ -135,6 +134,21 @@ impl Engine {
     pub(super) fn stop_keeping(&mut self, id: GangId) {
         self.release_nodes(id);
         self.drop_claim(id);
+        self.gangs[id].turn = None;
+    }
+
+    fn give_turn(&mut self, id: GangId) {
+        self.turns += 1;
+        self.gangs[id].turn.get_or_insert(self.turns);
+    }
+
+    /// Whether no queue that is served before the gang's own has a claim on the same limit.
+    fn is_least_served(&self, id: GangId, limit: QueueId) -> bool {
+        let turn = |gang: &Gang| self.queues.turn(gang.queue, &self.fleet.capacity);
+        let rivals = self.claims.keys().map(|&other| &self.gangs[other]);
+        rivals
+            .filter(|other| matches!(&other.wait, Some(Wait::Quota(short)) if short.queue == limit))
+            .all(|other| turn(other) >= turn(&self.gangs[id]))
     }
 
     /// Puts a gang in line for quota, and keeps quota for it if it is its queue's longest waiter.
@@ -166,6 +180,9 @@ impl Engine {
         };
         if claims {
             self.claims.insert(id, need);
+            if self.is_least_served(id, shortfall.queue) {
+                self.give_turn(id);
+            }
         } else {
             self.drop_claim(id);
         }

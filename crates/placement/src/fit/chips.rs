@@ -77,9 +77,6 @@ impl Want {
             Amount::Cores { cores, level, dvpp } => {
                 Self::Hard(model?.candidates(cores.try_into().ok()?, level, Some(dvpp)))
             }
-            Amount::Template(ref name) => Self::Hard(vec![
-                model?.templates.iter().position(|template| *template.name == **name)?,
-            ]),
         })
     }
 }

@@ -7,8 +7,10 @@ use sirdar_npu::{ChipModel, ChipSet, PhysicalId};
 
 use super::{Pod, PodId, Room};
 use crate::{
-    Chip, ChipHealth, Grant, NodeHealth, NodeSpec, Part, amounts::Amounts, gang::GangId,
-    gang::Seniority, shape::Shape,
+    Chip, ChipHealth, Grant, NodeHealth, NodeSpec, Part,
+    amounts::Amounts,
+    gang::{Claimant, GangId},
+    shape::Shape,
 };
 
 pub(crate) struct Node {
@@ -30,17 +32,10 @@ pub(crate) struct Node {
 /// A node is kept for a gang, so that what is freed on it is not given away again.
 pub(crate) struct Reservation {
     pub gang: GangId,
-    /// Gangs senior to this may still use the node. `None` if pods were evicted to make the room.
-    pub seniority: Option<Seniority>,
+    /// Gangs that do not yield to this may still use the node. `None` if pods were evicted to make the room.
+    pub holder: Option<Claimant>,
     /// What the gang is to have here.
     pub requests: Amounts,
-}
-
-/// Who asks for a node, as far as reservations care.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Claimant {
-    pub gang: GangId,
-    pub seniority: Seniority,
 }
 
 impl Node {
@@ -135,7 +130,7 @@ impl Node {
         };
         kept.gang != claimant.gang
             && !claimant.seniority.is_half_bound()
-            && kept.seniority.is_none_or(|holder| holder < claimant.seniority)
+            && kept.holder.is_none_or(|holder| claimant.yields_to(holder))
             && !(shape.ask.chips.is_empty() && spare())
     }
 }

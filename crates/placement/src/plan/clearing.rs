@@ -11,7 +11,8 @@ use super::{Ledger, Planner, Scope, nodes_in};
 use crate::{
     Time,
     fit::{self, Guard},
-    fleet::{Claimant, Fleet, NodeId, Pod, PodId, Room, Standing},
+    fleet::{Fleet, NodeId, Pod, PodId, Room, Standing},
+    gang::Claimant,
     job::Member,
     shape::Shape,
 };

@@ -30,6 +30,8 @@ pub struct SizeSummary {
     pub size: String,
     pub jobs: usize,
     pub placed: usize,
+    #[serde(rename = "mean_wait_s", serialize_with = "optional_seconds")]
+    pub mean_wait: Option<Time>,
     #[serde(rename = "median_wait_s", serialize_with = "optional_seconds")]
     pub median_wait: Option<Time>,
     #[serde(rename = "p99_wait_s", serialize_with = "optional_seconds")]
@@ -102,6 +104,15 @@ impl SizeSummary {
         };
         let (median_wait, p99_wait, longest_wait) =
             (percentile(50), percentile(99), percentile(100));
-        Self { size, jobs: waits.len(), placed: placed.len(), median_wait, p99_wait, longest_wait }
+        let mean_wait = placed.iter().sum::<Time>().checked_div(placed.len() as u32);
+        Self {
+            mean_wait,
+            size,
+            jobs: waits.len(),
+            placed: placed.len(),
+            median_wait,
+            p99_wait,
+            longest_wait,
+        }
     }
 }

@@ -60,8 +60,6 @@ pub enum Amount {
     Percent { percent: u32, level: CpuLevel },
     /// A hard slice with exactly this many AI cores, or whole chips for a multiple of a chip's.
     Cores { cores: u32, level: CpuLevel, dvpp: Dvpp },
-    /// A hard slice of this template.
-    Template(Name),
     /// A soft slice. Without `memory_mib` it takes all of the chip's memory.
     Share { percent: u32, memory_mib: Option<u32>, policy: SharePolicy },
 }

@@ -25,8 +25,8 @@ pub struct GroupSpec {
     pub min_per_role: Vec<(Name, u32)>,
     /// The quota that admission sets aside before the pods exist.
     pub min_resources: Resources,
-    /// Its pods are replicas of a service that do not talk to each other, so it is no distributed
-    /// job and is never released for being partly bound. This implies `lasting`.
+    /// Its pods do not talk to each other, so it is no distributed job and is never released for
+    /// being partly bound.
     pub independent: bool,
     /// Its pods do not end by themselves, so no other gang waits for their room.
     pub lasting: bool,

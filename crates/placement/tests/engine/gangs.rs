@@ -128,19 +128,23 @@ fn a_gang_that_cannot_be_completed_is_released() {
 
 #[test]
 fn small_jobs_pass_a_blocked_gang_only_for_a_while() {
-    let mut world = World::of("910b", 2);
-    world.submit(job("s0", 1, 4));
-    world.submit(job("large", 2, 8));
-    let mut passed = 0;
-    for at in 1..20 {
-        world.wait(30);
-        passed += usize::from(world.submit(job(&format!("s{at}"), 1, 4)) != "-");
-        world.finish(&format!("s{}", at - 1));
-        if world.bound("large") == 2 {
-            return assert_eq!(passed, 3);
-        }
+    for (queue, independent) in [(DEFAULT_QUEUE, false), (DEFAULT_QUEUE, true), ("other", false)] {
+        let small = |at| {
+            job(&format!("s{at}"), 1, 4).queue(queue).group(|group| group.independent = independent)
+        };
+        let mut world = World::of("910b", 2);
+        world.engine.set_queue(QueueSpec::new("other"));
+        world.submit(small(0));
+        world.submit(job("large", 2, 8));
+        let mut passed = 0;
+        let started = (1..20).any(|at| {
+            world.wait(30);
+            passed += usize::from(world.submit(small(at)) != "-");
+            world.finish(&format!("s{}", at - 1));
+            world.bound("large") == 2
+        });
+        assert_eq!((started, passed), (true, 3), "from queue {queue}, independent: {independent}");
     }
-    panic!("the large gang starves");
 }
 
 #[test]

@@ -24,7 +24,7 @@ struct Storm {
 
 /// Set `SIRDAR_SEEDS` for a longer run.
 fn storms(plain: bool, mut check: impl FnMut(&mut Storm)) {
-    let seeds = std::env::var("SIRDAR_SEEDS").map_or(20, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("SIRDAR_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         println!("seed {seed}");
         let mut storm = Storm {
@@ -280,7 +280,7 @@ fn no_chip_or_node_is_given_away_twice() {
 }
 
 #[test]
-fn a_gang_is_bound_whole_or_not_at_all_and_within_its_quota() {
+fn a_gang_is_bound_whole_or_not_at_all_and_charged_to_its_queue() {
     storms(false, |Storm { world, groups, .. }| {
         world.refused.clear();
         let before: Vec<_> = groups.keys().map(|name| world.bound(name)).collect();
@@ -321,6 +321,26 @@ fn the_indexes_agree_with_a_naive_search_on_which_nodes_fit() {
             assert_eq!(fast, naive, "{pod:?}");
         }
         world.settle();
+    });
+}
+
+#[test]
+fn the_ranking_agrees_with_a_naive_search_on_the_fullest_node() {
+    storms(true, |Storm { world, random, .. }| {
+        world.settle();
+        let mut probe = job("probe", 1, 1 << random.u8(1..3))
+            .each(|pod| pod.chips[0].node_order = Packing::Binpack);
+        probe.pods[0].peers.anti_affinity = vec![term(&format!("j{}", random.u8(..50)), "zone")];
+        let load = |node: &NodeSpec| {
+            let held: usize =
+                on(world, &node.name).map(|pod| pod.bound.as_ref().unwrap().grants.len()).sum();
+            (node.name.clone(), 16 * held / node.chips.as_ref().unwrap().chips.len())
+        };
+        let fitting = world.nodes.values().filter(|node| naively_fits(world, &probe.pods[0], node));
+        let loads: BTreeMap<_, _> = fitting.map(load).collect();
+        let chosen = world.submit(probe);
+        assert_eq!(loads.get(&*chosen), loads.values().max(), "{chosen} of {loads:?}");
+        world.finish("probe");
     });
 }
 

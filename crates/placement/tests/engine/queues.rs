@@ -57,6 +57,55 @@ fn contended_chips_are_shared_by_weight_after_priority() {
 }
 
 #[test]
+fn an_old_backlog_does_not_keep_another_queue_from_its_share() {
+    // Eight jobs run at once: for lack of nodes, or of the parent's quota.
+    for (nodes, capability, pods) in [(8, 1000, 1), (32, 1000, 4), (20, 64, 1), (40, 256, 4)] {
+        let mut world = World::of("910b", nodes);
+        world.engine.set_queue(capped("team", capability));
+        let mut running = std::collections::VecDeque::new();
+        for (queue, weight) in [("early", 1), ("late", 3)] {
+            let parent = Some("team".into());
+            world.engine.set_queue(QueueSpec { parent, weight, ..QueueSpec::new(queue) });
+            (0..40).for_each(|at| world.add(job(&format!("{queue}{at}"), pods, 8).queue(queue)));
+            world.settle();
+            world.wait(600);
+        }
+        for _ in 0..32 {
+            let bound = world.pods.values().filter(|pod| pod.bound.is_some());
+            for group in bound.filter_map(|pod| pod.group.clone()) {
+                if !running.contains(&group) {
+                    running.push_back(group);
+                }
+            }
+            assert_eq!(running.len(), 8);
+            world.finish(&running.pop_front().unwrap());
+            world.wait(60);
+        }
+        let late = running.iter().filter(|job| job.starts_with("late")).count();
+        assert!((4..=6).contains(&late), "{running:?} on {nodes} nodes");
+    }
+}
+
+#[test]
+fn a_large_gang_gets_its_turn_at_a_quota_that_a_sibling_keeps_full() {
+    let mut world = World::of("910b", 4);
+    world.engine.set_queue(capped("team", 16));
+    for child in ["x", "y"] {
+        world.engine.set_queue(QueueSpec { parent: Some("team".into()), ..QueueSpec::new(child) });
+    }
+    (0..40).for_each(|at| world.add(job(&format!("s{at}"), 1, 4).queue("x")));
+    world.settle();
+    world.wait(600);
+    world.submit(job("large", 2, 8).queue("y"));
+    world.wait(120);
+    let ended = (0..40).position(|at| {
+        world.finish(&format!("s{at}"));
+        world.bound("large") == 2
+    });
+    assert_eq!(ended, Some(4), "those that ran end, and the one whose turn came before");
+}
+
+#[test]
 fn a_queue_is_served_by_priority_and_then_by_age() {
     let mut world = World::of("910b", 1);
     world.submit(job("running", 1, 8));

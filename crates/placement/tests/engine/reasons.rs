@@ -74,7 +74,6 @@ fn impossible_shapes_are_rejected_with_the_valid_choices() {
             "level1=3 does not divide 4",
         ),
         (hard(), slice("a", share(120)), "120 percent of a chip cannot be had: choose 1 to 100"),
-        (hard(), slice("a", Amount::Template("vir03".into())), "vir01, vir02_1c, vir02, vir04_3c"),
         (hard(), slice("a", cores), "1, 2, 4, 4 without DVPP, 4 with all DVPP, 8, 16"),
     ] {
         world.submit(job);

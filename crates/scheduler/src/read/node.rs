@@ -17,7 +17,7 @@ use sirdar_placement::{
     Chip, ChipHealth, Location, NodeChips, NodeHealth, NodeSpec, Slicing, Taint,
 };
 
-use super::{chips, rules};
+use super::{chips, rules, static_slices};
 
 /// The units of the chip resource that stand for one chip on a node that shares them.
 const SHARES: i64 = 100;
@@ -140,11 +140,7 @@ fn reported_chips(node: &Node, info: &NodeInfo, context: &Context) -> Option<Nod
     };
     let closed = has_agent && (!health.reported || health.problem.is_some());
     // Nothing says which chips were cut beforehand, except that they are never reported free.
-    let has_static = node
-        .status
-        .capacity
-        .iter()
-        .any(|(name, n)| n > 0 && vnpu::parse_static_resource(name).is_some());
+    let has_static = static_slices::named_in(&node.status.capacity).next().is_some();
     let layout = layout(node, family, ids.len().max(number.into()), info);
     let memory_mib = info.memory_gib.unwrap_or(0).saturating_mul(1024);
     let chips = ids

@@ -10,7 +10,7 @@ use sirdar_api::{
 use sirdar_npu::Hint;
 use sirdar_placement::{Bound, JobPolicy, NodeTerm, Obstacle, PodPhase, PodSpec};
 
-use super::{chips, policy::policy, rules};
+use super::{chips, policy::policy, rules, static_slices::StaticSlices};
 
 /// What is known about a pod from other objects.
 pub struct Context<'a> {
@@ -20,6 +20,7 @@ pub struct Context<'a> {
     pub steered_by: Option<&'a Meta>,
     /// See [`super::volumes::rules`].
     pub volumes: Result<Vec<Vec<NodeTerm>>, Obstacle>,
+    pub static_slices: &'a StaticSlices,
 }
 
 /// The pod and, if it is bound and its record of chips cannot be read, why. Its chips then count by number only.
@@ -31,6 +32,7 @@ pub fn read(pod: &Pod, context: Context) -> (PodSpec, Option<Malformed>) {
     let chips = request.and_then(|request| chips::requests(&request, steering));
     let policy = policy_of(pod);
     let invalid = (chips.as_ref().err().or(policy.as_ref().err()).cloned())
+        .or_else(|| context.static_slices.check(&requests).err())
         .or_else(|| rules::unsupported(&pod.spec));
     let obstacle = invalid.map(Obstacle::Invalid).or_else(|| gate(pod)).or(context
         .volumes

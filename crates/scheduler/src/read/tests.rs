@@ -83,7 +83,12 @@ fn place(
             let group = pod.node().is_none().then_some("g");
             let (spec, damage) = super::pod::read(
                 pod,
-                super::pod::Context { group, steered_by: None, volumes: Ok(Vec::new()) },
+                super::pod::Context {
+                    group,
+                    steered_by: None,
+                    volumes: Ok(Vec::new()),
+                    static_slices: &Default::default(),
+                },
             );
             assert_eq!(damage, None);
             engine.set_pod(spec);

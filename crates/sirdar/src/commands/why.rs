@@ -70,7 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 )
                 .await?;
                 args.output
-                    .print(&why.with_context(|| missing("pod", &key))?, |why| why.to_string())
+                    .print(&why.with_context(|| missing("pod", &key))?, |why| format!("{why}\n"))
             }
             Target::Job(name) => {
                 args.output.print(&JobStory::read(&cluster, key(name)).await?, ToString::to_string)
@@ -137,8 +137,9 @@ impl fmt::Display for JobStory {
                 write!(f, "{}", tables::restarts(job))?;
             }
         }
-        waiting
-            .map_or(Ok(()), |why| write!(f, "{}{why}", if self.job.is_some() { "\n" } else { "" }))
+        waiting.map_or(Ok(()), |why| {
+            writeln!(f, "{}{why}", if self.job.is_some() { "\n" } else { "" })
+        })
     }
 }
 

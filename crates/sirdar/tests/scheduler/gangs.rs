@@ -220,6 +220,49 @@ async fn no_chip_is_given_twice_when_the_scheduler_or_the_api_server_is_killed()
 }
 
 #[tokio::test]
+async fn gangs_are_bound_whole_while_the_api_server_throttles_the_scheduler() {
+    let rig = bare().start().await;
+    add_nodes(&rig, 24).await;
+    rig.apply(
+        "
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata: {name: narrow}
+spec: {type: Limited, limited: {nominalConcurrencyShares: 2, borrowingLimitPercent: 0, limitResponse: {type: Reject}}}
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata: {name: narrow}
+spec:
+  matchingPrecedence: 10
+  priorityLevelConfiguration: {name: narrow}
+  rules:
+    - subjects: [{kind: Group, group: {name: 'system:serviceaccounts'}}]
+      resourceRules: [{verbs: [create], apiGroups: [''], resources: [pods/binding], namespaces: ['*']}]
+",
+    )
+    .await;
+    rig.kubectl(&["wait", "flowschema/narrow", "--for=condition=Dangling=False"]).await.success();
+    let _control = scheduler(&rig, &[]).await;
+    // Whether requests overlap enough to be refused is down to timing, so it may take several rounds.
+    for round in 0.. {
+        let name = format!("round-{round}");
+        add_gang(&rig, &name, 24, 8, json!({})).await;
+        let pods = bound(&rig, &name, 24).await;
+        assert_no_chip_is_shared(&pods);
+        let metrics = rig.kubectl(&["get", "--raw", "/metrics"]).await.success();
+        let mut refusals = metrics.lines().filter(|line| line.contains("flowcontrol_rejected"));
+        if refusals.any(|line| line.contains("narrow")) {
+            break;
+        }
+        assert!(round < 20, "no Binding was ever throttled");
+        for pod in pods {
+            rig.delete_now(Kind::POD, pod["metadata"]["name"].as_str().unwrap()).await;
+        }
+    }
+}
+
+#[tokio::test]
 async fn what_cannot_be_honoured_waits_and_is_named() {
     let rig = bare().start().await;
     let rings = json!({"metadata": {"labels": {"accelerator-type": "module"}}});

@@ -7,3 +7,4 @@ mod groups;
 mod lab;
 mod queues;
 mod reports;
+mod topologies;

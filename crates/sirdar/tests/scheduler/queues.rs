@@ -1,5 +1,6 @@
 //! Quota, and taking chips from others.
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 use sirdar_api::group::{POD_GROUP, QUEUE};
 use sirdar_testkit::{Kind, Rig};
@@ -47,10 +48,15 @@ async fn a_queue_admits_within_its_capability_and_reports_its_use() {
     };
     let status = rig.wait_for(QUEUE, "research", counted).await["status"].take();
     assert_eq!((&status["state"], &status["allocated"][CHIPS]), (&json!("Open"), &json!("8")));
-    let rows = sirdar_scheduler::queues(rig.cluster()).await.unwrap();
-    let held: Vec<_> =
-        rows.iter().map(|row| (row.name.as_str(), row.allocated.amount(CHIPS))).collect();
-    assert_eq!(held, [("default", 0), ("research", 8), ("team", 8)]);
+    let table = rig.sirdar(&["get", "queues"]).await.success();
+    assert_eq!(
+        table.lines().skip(1).map(|row| row.split_whitespace().join(" ")).collect_vec(),
+        [
+            "default root Open 1 - - - 0 0",
+            "research team Open 1 8 Ascend910 12 Ascend910 - 1 1",
+            "team root Open 1 8 Ascend910 12 Ascend910 12 Ascend910 0 0",
+        ]
+    );
 
     rig.patch(QUEUE, "team", json!({"spec": {"capability": {CHIPS: 16}}})).await;
     wait_for_phase(&rig, "second", "Inqueue").await;
@@ -60,6 +66,32 @@ async fn a_queue_admits_within_its_capability_and_reports_its_use() {
     assert!(group_waits(&rig, "late", "JobEnqueueFailed").await.contains("closed"));
     add_gang(&rig, "lost", 1, 1, in_queue("nowhere")).await;
     assert!(group_waits(&rig, "lost", "JobEnqueueFailed").await.contains("nowhere"));
+}
+
+#[tokio::test]
+async fn neither_an_idle_admission_nor_bare_pods_keep_a_gang_waiting() {
+    let rig = bare().start().await;
+    add_nodes(&rig, 2).await;
+    rig.create(QUEUE, json!({"metadata": {"name": "team"}, "spec": {"capability": {CHIPS: 16}}}))
+        .await;
+    let _control = scheduler(&rig, &["--reserve-after", "0s", "--admission-timeout", "1s"]).await;
+    rig.create(Kind::POD, pod("early", json!({CHIPS: 1}))).await;
+    rig.wait_for(Kind::POD, "early", is_bound).await;
+    add_gang(&rig, "large", 2, 8, json!({})).await;
+    group_waits(&rig, "large", "NotEnoughResources").await;
+    rig.create(Kind::POD, pod("late", json!({CHIPS: 1}))).await;
+    pod_waits(&rig, "late", "wait for default/large to start").await;
+    rig.delete_now(Kind::POD, "early").await;
+    bound(&rig, "large", 2).await;
+
+    rig.create(Kind::NODE, node("n2")).await;
+    let spec = json!({"minMember": 2, "queue": "team", "minResources": {CHIPS: 16}});
+    rig.create(POD_GROUP, json!({"metadata": {"name": "idle"}, "spec": spec})).await;
+    assert!(
+        group_waits(&rig, "idle", "JobEnqueueFailed").await.contains("without getting its pods")
+    );
+    add_gang(&rig, "ready", 1, 4, in_queue("team")).await;
+    bound(&rig, "ready", 1).await;
 }
 
 #[tokio::test]
