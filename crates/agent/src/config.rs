@@ -91,6 +91,13 @@ pub enum Mode {
     MixedCards,
 }
 
+impl Mode {
+    /// Whether a pod that no NPU scheduler has placed can be served, with chips of the kubelet's choice.
+    pub(crate) fn serves_any_pod(self) -> bool {
+        matches!(self, Self::Static | Self::Copies(_) | Self::MixedCards)
+    }
+}
+
 impl fmt::Display for Mode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())

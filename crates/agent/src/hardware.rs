@@ -100,16 +100,10 @@ impl Hardware {
             .map(|it| it.physical)
     }
 
-    /// Where to call the driver about a chip. A missing chip has no address once the driver has given its numbers to
-    /// another, since a call would then reach that other.
+    /// Where to call the driver about a chip. A missing chip has no address: the driver does not know its numbers, or
+    /// has given them to another.
     pub fn address(&self, id: PhysicalId) -> Option<Address> {
-        let own = self.chip(id)?.address;
-        let shares_numbers = |other: &Chip| {
-            let it = other.address;
-            it.physical != id
-                && (it.logical == own.logical || (it.card, it.device) == (own.card, own.device))
-        };
-        (!self.missing.contains(&id) || !self.chips().iter().any(shares_numbers)).then_some(own)
+        self.chip(id).filter(|_| !self.missing.contains(&id)).map(|chip| chip.address)
     }
 
     pub fn reset_group(&self, id: PhysicalId) -> Vec<PhysicalId> {
@@ -135,11 +129,6 @@ mod tests {
         let hardware = Hardware::new(all.clone(), &Record::default());
         let mut fewer = all.clone();
         fewer.chips.remove(6);
-        assert_eq!(
-            hardware.updated(fewer.clone()).address(PhysicalId(6)),
-            Some(all.chips[6].address)
-        );
-
         fewer.chips[6].address.logical = LogicalId(6);
         let renumbered = hardware.updated(fewer);
         assert_eq!(renumbered.ids().count(), 8);

@@ -11,6 +11,9 @@ use sirdar_driver::Chip;
 
 use crate::Config;
 
+/// As many as the kernel follows.
+const MOST_LINKS: usize = 40;
+
 pub struct Host {
     root: PathBuf,
     runtime_root: PathBuf,
@@ -45,8 +48,17 @@ impl Host {
         below(&self.runtime_root, path.as_ref()).to_string_lossy().into_owned()
     }
 
+    /// Links are followed as on the host, where an absolute one does not lead into the agent's container.
     pub fn has(&self, path: impl AsRef<Path>) -> bool {
-        self.path(path).exists()
+        let mut path = path.as_ref().to_owned();
+        for _ in 0..MOST_LINKS {
+            let links = path.ancestors().filter(|part| part.parent().is_some());
+            let links = links.filter_map(|part| Some((part, fs::read_link(self.path(part)).ok()?)));
+            let Some((link, target)) = links.last() else { return self.path(&path).exists() };
+            let rest = path.components().skip(link.components().count());
+            path = link.with_file_name("").join(target).components().chain(rest).collect();
+        }
+        false
     }
 
     pub fn read(&self, path: impl AsRef<Path>) -> io::Result<String> {
@@ -131,6 +143,24 @@ mod tests {
             let chip = Chip { near_cpus: near.map(str::to_owned), ..chip.clone() };
             assert_eq!(Host::new(&config).numa_nodes(&chip), want, "{near:?}");
         }
+    }
+
+    #[test]
+    fn links_lead_where_they_do_on_the_host() {
+        let folder = tempfile::tempdir().unwrap();
+        let host = Host::new(&Config::simulated("n", folder.path().to_owned()));
+        host.write("/opt/tools/npu-smi", "").unwrap();
+        for (link, target) in [
+            ("/opt/bin", "/opt/tools"),
+            ("/opt/smi", "../opt/bin/npu-smi"),
+            ("/ours", "/proc"),
+            ("/loop", "/loop"),
+        ] {
+            std::os::unix::fs::symlink(target, host.path(link)).unwrap();
+        }
+        let found = ["/opt/bin/npu-smi", "/opt/smi", "/opt/bin/absent", "/ours", "/loop"]
+            .map(|path| host.has(path));
+        assert_eq!(found, [true, true, false, false, false]);
     }
 
     #[test]

@@ -1,8 +1,10 @@
 //! The HTTP listeners: liveness, and the chips' metrics under the names of MindCluster's `npu-exporter`.
 
 mod families;
+mod links;
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, OnceLock, Weak},
     time::{Duration, Instant},
 };
@@ -21,7 +23,7 @@ use futures::{
 };
 use parking_lot::Mutex;
 use prometheus_client::{encoding::text::encode, registry::Registry};
-use sirdar_driver::{Health, Process, Readings};
+use sirdar_driver::{Address, Driver, Health, Links, Process, Readings};
 use sirdar_npu::PhysicalId;
 use tokio::net::TcpListener;
 
@@ -35,6 +37,8 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 const PATIENCE: Duration = Duration::from_secs(3);
 /// An older reading is not shown at all.
 const STALE: Duration = Duration::from_secs(120);
+/// Sampling the links of 16 chips keeps the driver busy for seconds, so it is done seldom, and no scrape waits for it.
+const LINKS_LIFE: Duration = Duration::from_secs(60);
 
 pub struct Server {
     listeners: Vec<(TcpListener, bool)>,
@@ -45,22 +49,28 @@ pub struct Server {
 #[derive(Default)]
 pub struct Exporter {
     agent: OnceLock<Weak<Agent>>,
-    state: Mutex<Telemetry>,
+    samples: Cache<Sample>,
+    links: Cache<Links>,
 }
+
+/// One kind of reading, of every chip.
+#[derive(Default)]
+struct Cache<T>(Mutex<Readout<T>>);
 
 #[derive(Default)]
-struct Telemetry {
-    last: Option<Reading>,
+struct Readout<T> {
+    last: Option<Reading<T>>,
     /// However many scrape, the driver is asked by one.
-    reading: Option<Shared<BoxFuture<'static, Reading>>>,
+    reading: Option<Shared<BoxFuture<'static, Reading<T>>>>,
 }
 
-/// Every chip's sample, and when the last was taken.
-type Reading = (Instant, Arc<Vec<Sample>>);
+/// What the chips said, and when the last of them did.
+type Reading<T> = (Instant, ByChip<T>);
+type ByChip<T> = Arc<BTreeMap<PhysicalId, T>>;
 
 /// What one chip has said. Whatever it has not is absent.
+#[derive(Default)]
 struct Sample {
-    chip: PhysicalId,
     health: Option<Health>,
     processes: Option<Vec<Process>>,
     readings: Readings,
@@ -105,43 +115,58 @@ impl Exporter {
     pub fn attach(&self, agent: &Arc<Agent>) {
         let _ = self.agent.set(Arc::downgrade(agent));
     }
+}
 
-    async fn samples(&self, agent: &Agent) -> Arc<Vec<Sample>> {
-        let younger = |state: &Telemetry, limit| {
+impl<T: Send + Sync + 'static> Cache<T> {
+    /// Reads the chips again if the last reading is older than `life`, and waits for that as long as `patience`.
+    async fn get(
+        &self,
+        agent: &Agent,
+        life: Duration,
+        patience: Duration,
+        of_chip: fn(&dyn Driver, Address) -> T,
+    ) -> ByChip<T> {
+        let younger = |state: &Readout<T>, limit| {
             state.last.clone().filter(|it| it.0.elapsed() < limit).map(|it| it.1)
         };
         let reading = {
-            let mut state = self.state.lock();
+            let mut state = self.0.lock();
             if let Some(done) = state.reading.clone().and_then(FutureExt::now_or_never) {
                 (state.last, state.reading) = (Some(done), None);
             }
-            if let Some(fresh) = younger(&state, agent.config.timings.telemetry) {
+            if let Some(fresh) = younger(&state, life) {
                 return fresh;
             }
-            state.reading.get_or_insert_with(|| read(agent).shared()).clone()
+            state.reading.get_or_insert_with(|| read(agent, of_chip).shared()).clone()
         };
-        match tokio::time::timeout(PATIENCE, reading).await {
-            Ok((_, samples)) => samples,
-            Err(_) => younger(&self.state.lock(), STALE).unwrap_or_default(),
+        match tokio::time::timeout(patience, reading).await {
+            Ok((_, fresh)) => fresh,
+            Err(_) => younger(&self.0.lock(), life + STALE).unwrap_or_default(),
         }
     }
 }
 
-fn read(agent: &Agent) -> BoxFuture<'static, Reading> {
+fn read<T: Send + Sync + 'static>(
+    agent: &Agent,
+    of_chip: fn(&dyn Driver, Address) -> T,
+) -> BoxFuture<'static, Reading<T>> {
     let view = agent.view();
     let up = view.hardware().ids().filter(|id| !view.status.down.contains(id));
     let addresses: Vec<_> = up.filter_map(|id| view.hardware().address(id)).collect();
     let calls = ask(&agent.driver, move |driver| {
-        let sample = |chip: sirdar_driver::Address| Sample {
-            chip: chip.physical,
-            health: driver.health(chip).ok(),
-            processes: driver.processes(chip).ok(),
-            readings: driver.readings(chip).unwrap_or_default(),
-        };
-        let samples = Arc::new(addresses.into_iter().map(sample).collect());
-        (Instant::now(), samples)
+        let all =
+            addresses.into_iter().map(|chip| (chip.physical, of_chip(driver, chip))).collect();
+        (Instant::now(), Arc::new(all))
     });
     calls.boxed()
+}
+
+fn sample(driver: &dyn Driver, chip: Address) -> Sample {
+    Sample {
+        health: driver.health(chip).ok(),
+        processes: driver.processes(chip).ok(),
+        readings: driver.readings(chip).unwrap_or_default(),
+    }
 }
 
 async fn scrape(State(exporter): State<Arc<Exporter>>) -> Response {
@@ -152,9 +177,12 @@ async fn scrape(State(exporter): State<Arc<Exporter>>) -> Response {
         )
             .into_response();
     };
-    let samples = exporter.samples(&agent).await;
+    let samples =
+        exporter.samples.get(&agent, agent.config.timings.telemetry, PATIENCE, sample).await;
+    let links = |driver: &dyn Driver, chip| driver.links(chip).unwrap_or_default();
+    let links = exporter.links.get(&agent, LINKS_LIFE, Duration::ZERO, links).await;
     let (mut registry, mut text) = (Registry::default(), String::new());
-    registry.register_collector(Box::new(families::collect(&agent, &samples)));
+    registry.register_collector(Box::new(families::collect(&agent, &samples, &links)));
     match encode(&mut text, &registry) {
         Ok(()) => ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),

@@ -4,10 +4,11 @@
 //! call, and callers give up on it after a deadline. Resets take long, and are made by a child process.
 
 mod abi;
-mod child;
 mod inventory;
 mod library;
 mod queries;
+mod reset;
+mod roll;
 mod telemetry;
 mod worker;
 
@@ -17,12 +18,13 @@ use std::{
     time::Duration,
 };
 
-use child::Order;
 use library::Library;
+use reset::Step;
 use worker::Worker;
 
 use crate::{
-    Address, Channel, Driver, Error, Health, Inventory, Process, Readings, Result, Sink, Slice,
+    Address, Channel, Driver, Error, Health, Inventory, Links, Process, Readings, Result, Sink,
+    Slice,
 };
 
 const FILE: &str = "libdcmi.so";
@@ -40,7 +42,7 @@ pub struct Dcmi {
 pub struct DcmiOptions {
     /// The library's file. Without it, the loader's own path is searched, and then the driver's usual folders.
     pub library: Option<PathBuf>,
-    /// Where those folders are.
+    /// Where the host's `/` is: those folders, `dev` and `sys`.
     pub root: PathBuf,
     /// How long one call may take before the library counts as stuck.
     pub deadline: Duration,
@@ -83,17 +85,17 @@ impl Dcmi {
 
     /// The child's side of a reset. It prints what the parent needs to know, and returns the same.
     pub fn carry_out(order: &str) -> Result<()> {
-        child::carry_out(order)
+        reset::carry_out(order)
     }
 
-    fn delegate(&self, chip: Address, step: child::Step) -> Result<()> {
-        child::delegate(&self.options, &Order { library: self.path.clone(), chip, step })
+    fn delegate(&self, chip: Address, step: Step) -> Result<()> {
+        reset::perform(&self.worker, &self.options, &self.path, chip, step)
     }
 }
 
 impl Driver for Dcmi {
     fn discover(&self) -> Result<Inventory> {
-        inventory::discover(&self.worker)
+        inventory::discover(&self.worker, &self.options.root)
     }
 
     fn subscribe(&self, sink: Sink) -> Result<()> {
@@ -109,14 +111,11 @@ impl Driver for Dcmi {
     }
 
     fn reset(&self, chip: Address, channel: Channel) -> Result<()> {
-        self.delegate(
-            chip,
-            if channel == Channel::InBand { child::Step::InBand } else { child::Step::OutOfBand },
-        )
+        self.delegate(chip, if channel == Channel::InBand { Step::InBand } else { Step::OutOfBand })
     }
 
     fn rescan(&self, chip: Address) -> Result<()> {
-        self.delegate(chip, child::Step::Rescan)
+        self.delegate(chip, Step::Rescan)
     }
 
     fn booted(&self, chip: Address) -> Result<bool> {
@@ -140,6 +139,10 @@ impl Driver for Dcmi {
 
     fn readings(&self, chip: Address) -> Result<Readings> {
         self.worker.run(move |library| Ok(library.read_telemetry(chip)))
+    }
+
+    fn links(&self, chip: Address) -> Result<Links> {
+        self.worker.run(move |library| Ok(library.read_links(chip)))
     }
 
     fn set_independent_dies(&self, independent: bool) -> Result<()> {

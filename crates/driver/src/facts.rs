@@ -54,7 +54,7 @@ pub struct Chip {
     pub ip: Option<IpAddr>,
     /// Its number within the super-pod.
     pub super_device: Option<u32>,
-    /// On A3, the other card that resets with this chip's.
+    /// On A3, the other card that resets with this chip's, or -1 if none does.
     pub brother_card: Option<i32>,
 }
 

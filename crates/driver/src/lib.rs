@@ -12,7 +12,7 @@ pub use dcmi::{Dcmi, DcmiOptions};
 pub use facts::{
     Address, Assertion, Chip, FaultEvent, Health, Inventory, Process, Severity, Slice, SuperPod,
 };
-pub use readings::{Ecc, Hbm, Memory, Readings, SliceUse};
+pub use readings::{Duplex, Ecc, Hbm, HccsCounts, HccsRates, Links, Memory, Readings, SliceUse};
 pub use simulated::Simulated;
 
 /// The chips of one host. Every call may block for seconds, so keep them off async threads.
@@ -48,6 +48,9 @@ pub trait Driver: Send + Sync {
 
     /// Everything that the chip can measure about itself.
     fn readings(&self, chip: Address) -> Result<Readings>;
+
+    /// The traffic and errors of its links. Rates are sampled, which keeps the driver busy for a moment.
+    fn links(&self, chip: Address) -> Result<Links>;
 
     /// On A3, whether a container may use one die of a package without the other.
     fn set_independent_dies(&self, independent: bool) -> Result<()>;

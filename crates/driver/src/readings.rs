@@ -49,3 +49,34 @@ pub struct SliceUse {
     pub core_percent: u32,
     pub memory: Memory,
 }
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Links {
+    /// By the number of the HCCS link, which joins chips.
+    pub hccs_counts: Option<[HccsCounts; 16]>,
+    pub hccs_rates: Option<HccsRates>,
+    /// For posted, non-posted and completion packets: the least, the most and the mean, in MB/ms.
+    pub pcie_rates: Option<Duplex<[[u32; 3]; 3]>>,
+    /// CRC errors between the two dies of a package.
+    pub sio_errors: Option<Duplex<u16>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Duplex<T> {
+    pub sent: T,
+    pub received: T,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HccsCounts {
+    pub packets: Duplex<u64>,
+    pub crc_errors: u64,
+}
+
+/// In GB/s.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct HccsRates {
+    pub sample_ms: i32,
+    pub total: Duplex<f64>,
+    pub links: Duplex<[f64; 16]>,
+}

@@ -84,8 +84,10 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_brother_card_makes_the_whole_node_one_group() {
+    fn an_a3_card_with_no_brother_stands_alone_and_an_unknown_one_takes_the_whole_node() {
         let mut a3 = inventory("a3");
+        a3.chips.iter_mut().for_each(|chip| chip.brother_card = Some(-1));
+        assert_eq!(group(&a3, 5), [4, 5]);
         a3.chips[0].brother_card = None;
         assert_eq!(group(&a3, 5).len(), 16);
     }

@@ -21,6 +21,7 @@ mod rig;
 mod scratch;
 mod shared;
 mod stub_driver;
+mod stub_node;
 mod wait;
 
 pub use commands::Output;
@@ -33,6 +34,7 @@ pub use sirdar_api::core::Kind;
 pub use sirdar_cluster::Scope;
 pub use sirdar_lab::{ControlPlaneOptions, Port, Program};
 pub use stub_driver::StubDriver;
+pub use stub_node::{DeviceList, StubNode};
 pub use wait::eventually;
 
 /// `expect`, with the whole chain of causes on one line.

@@ -12,7 +12,9 @@
 //! | `super_pod` | its id, server, rack and type, such as `7 3 2 1` |
 //! | `reset_group`, `outband` | chips that reset together; the out-of-band channel's state |
 //! | `chips/<logic id>/physical` | its physical id |
-//! | `chips/<logic id>/late`, `lost` | anything: its card is not up yet; it answers -8012 |
+//! | `brothers` | empty on A3, whose cards have one; `-1` if they have none |
+//! | `chips/<logic id>/absent`, `late` | anything: an initialisation does not see it; lists its card as not up |
+//! | `chips/<logic id>/lost` | anything: it answers -8012, and to an initialisation it is late |
 //! | `chips/<logic id>/processes`, `network` | how many have it open; its network health |
 //! | `chips/<logic id>/reset` | `out-of-band` if only that works, or `fails` |
 //! | `chips/<logic id>/faults/<code in 8 hex digits>` | its severity; this sends no event |

@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 
 use super::{Keeper, Running, inputs};
 use crate::{
-    Config,
+    Config, Timings,
     agent::{Agent, Watched, ask},
     offer, slices, tenants, time,
     view::{Status, View},
@@ -38,7 +38,7 @@ pub async fn start(
     if watched.node.get().is_none() {
         bail!("the cluster has no node {:?}: give its name with --node or NODE_NAME", config.node);
     }
-    let found = discover(&driver, config.timings.start).await?;
+    let found = discover(&driver, config.timings).await?;
     let (sink, events) = mpsc::channel(QUEUED_EVENTS);
     let subscribed =
         ask(&driver, |driver| driver.subscribe(Box::new(move |event| _ = sink.try_send(event))))
@@ -99,8 +99,8 @@ pub async fn start(
     Ok((agent, keeper))
 }
 
-/// Waits for the driver and for the chips that it announces. Those that are later than `patience` are found afterwards.
-async fn discover(driver: &Arc<dyn Driver>, patience: Duration) -> anyhow::Result<Inventory> {
+/// Waits for the driver and for the chips that it announces. Those that are very late are found afterwards.
+async fn discover(driver: &Arc<dyn Driver>, timings: Timings) -> anyhow::Result<Inventory> {
     let (began, mut pause) = (Instant::now(), Duration::from_millis(100));
     loop {
         let found = ask(driver, |driver| driver.discover()).await.and_then(|found| {
@@ -112,11 +112,13 @@ async fn discover(driver: &Arc<dyn Driver>, patience: Duration) -> anyhow::Resul
         });
         match found {
             // Chips that are up are not kept waiting for long by one that may never be.
-            Ok(found) if found.pending == 0 || began.elapsed() >= patience.min(LONGEST_PAUSE) => {
+            Ok(found)
+                if found.pending == 0 || began.elapsed() >= timings.start.min(timings.poll) =>
+            {
                 return Ok(found);
             }
             Ok(found) => tracing::info!("waiting for {} more chips or cards", found.pending),
-            Err(cause) if began.elapsed() >= patience => {
+            Err(cause) if began.elapsed() >= timings.start => {
                 return Err(cause)
                     .context("the driver has found no chip (see whether `npu-smi info` does)");
             }

@@ -7,16 +7,16 @@ use sirdar_api::{
     chip_state::{Code, Sight},
     core::Key,
 };
-use sirdar_driver::{Chip, Memory, Readings};
+use sirdar_driver::{Chip, Links, Memory, Readings};
 use sirdar_npu::{FaultLevel, PhysicalId};
 
-use super::Sample;
+use super::{ByChip, Sample};
 use crate::{agent::Agent, offer::Unit, view::View};
 
 /// `npu-exporter` has a family for each of a chip's first ten codes.
 const CODE_FAMILIES: usize = 10;
 
-type Labels = Vec<(&'static str, String)>;
+pub(super) type Labels = Vec<(&'static str, String)>;
 
 /// Gauges by name, each with its help and its series.
 #[derive(Debug, Default)]
@@ -33,13 +33,13 @@ struct User {
     slice: Option<u32>,
 }
 
-pub(super) fn collect(agent: &Agent, samples: &[Sample]) -> Families {
+pub(super) fn collect(agent: &Agent, samples: &ByChip<Sample>, links: &ByChip<Links>) -> Families {
     let (view, mut all) = (agent.view(), Families::default());
     let (users, nobody) = (users(agent, &view), User::default());
     let mut by_status = [0_u32; 3];
     for chip in view.hardware().chips() {
         let id = chip.address.physical;
-        let sample = samples.iter().find(|sample| sample.chip == id);
+        let sample = samples.get(&id);
         let users: Vec<_> = users.iter().filter(|user| user.chip == Some(id)).collect();
         // A chip's own series carry a pod's name only if that pod has all of it, so that each chip is counted once.
         let own = labels(
@@ -67,6 +67,9 @@ pub(super) fn collect(agent: &Agent, samples: &[Sample]) -> Families {
         }
         all.identity(chip, &own);
         all.state(&view, id);
+        if let Some(links) = links.get(&id) {
+            all.links(&view.hardware().inventory, links, &own);
+        }
         let Some(sample) = sample else { continue };
         all.readings(&sample.readings, &own);
         all.processes(agent, chip, sample, &users, &own);
@@ -88,6 +91,8 @@ pub(super) fn collect(agent: &Agent, samples: &[Sample]) -> Families {
     let version =
         vec![("exporterVersion", concat!("sirdar-", env!("CARGO_PKG_VERSION")).to_owned())];
     all.set("npu_exporter_version_info", "Always 1", &version, Some(1));
+    let driver = view.hardware().inventory.driver_version.clone().unwrap_or_default();
+    all.set("node_base_info", "Always 1", &with(&version, [("driverVersion", driver)]), Some(1));
     all
 }
 
@@ -108,7 +113,7 @@ impl Families {
         }
     }
 
-    fn chip(
+    pub(super) fn chip(
         &mut self,
         name: &str,
         help: &'static str,
@@ -382,7 +387,7 @@ fn labels(chip: &Chip, user: &User) -> Labels {
     ]
 }
 
-fn with<const N: usize>(labels: &Labels, more: [(&'static str, String); N]) -> Labels {
+pub(super) fn with<const N: usize>(labels: &Labels, more: [(&'static str, String); N]) -> Labels {
     labels.iter().cloned().chain(more).collect()
 }
 

@@ -52,7 +52,7 @@ pub(super) async fn prefer(
         .iter()
         .filter(|unit| offered.contains(&unit.id))
         .map(|unit| (unit.id.as_str(), unit.chip));
-    let others = view.tenants.iter().filter(|tenant| tenant.uid != uid && !tenant.admitted);
+    let others = view.tenants.iter().filter(|tenant| uid.is_none() || tenant.uid != uid);
     let card = if hardware.chips().iter().any(|chip| chip.is_duo()) {
         Some("duo")
     } else {
@@ -100,19 +100,17 @@ async fn applicant(
     size: usize,
 ) -> Result<Option<Applicant>, String> {
     let mode = agent.config.mode;
-    if matches!(mode, Mode::Copies(_) | Mode::MixedCards)
-        || vnpu::parse_static_resource(resource).is_some()
-    {
+    if mode == Mode::MixedCards || vnpu::parse_static_resource(resource).is_some() {
         return Ok(None);
     }
     match identify(agent, resource, size).await? {
         Identity::Known(applicant) => Ok(Some(applicant)),
-        Identity::Unknown if mode == Mode::Static => Ok(None),
+        Identity::Unknown if mode.serves_any_pod() => Ok(None),
         Identity::Unknown => Err(format!(
             "the API server has no pod on this node that waits for {size} of {resource}"
         )),
         Identity::Ambiguous(pods) => {
-            if mode == Mode::Static
+            if mode.serves_any_pod()
                 && pods.iter().all(|pod| !pod.metadata.annotations.contains_key(resource))
             {
                 return Ok(None);
@@ -179,7 +177,8 @@ async fn serve(
         let known =
             agent.ledger.lock().grants.get(uid).map(|grant| grant.ids.clone()).unwrap_or_default();
         let (paired, holdings) = claim(known, &units(agent, resource, ids)?, portion.as_ref());
-        match portion::contested(&agent.view(), &holdings, uid) {
+        let is_exclusive = !matches!(agent.config.mode, Mode::Copies(_));
+        match portion::contested(&agent.view(), &holdings, uid).filter(|_| is_exclusive) {
             None => break (paired, holdings),
             Some(why) if Instant::now() >= deadline => return Err(why),
             // The last holder may be gone already, in all but the kubelet's list.

@@ -37,8 +37,9 @@ const CDI_FOLDER: &str = "/var/run/cdi";
 const CDI_KIND: &str = "ascend.com/npu";
 /// The oldest version that has host paths, and names that begin with a digit.
 const CDI_VERSION: &str = "0.5.0";
-/// Kubelets before 1.28 pass on CDI devices only as an annotation.
-const CDI_ANNOTATION: &str = "cdi.k8s.io/sirdar";
+/// Kubelets before 1.29 pass on CDI devices only as annotations. Each device has its own, since of two resources that
+/// give a container the same key the kubelet drops one.
+const CDI_ANNOTATION: &str = "cdi.k8s.io/sirdar_";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Device {
@@ -85,10 +86,11 @@ pub(super) fn respond(
         }
         Handover::Cdi => {
             write_cdi_spec(agent, &view).map_err(|cause| cause.to_string())?;
-            let names: Vec<_> =
-                devices.iter().map(|device| format!("{CDI_KIND}={}", device.cdi_name())).collect();
-            response.annotations.insert(CDI_ANNOTATION.to_owned(), names.join(","));
-            response.cdi_devices = names.into_iter().map(|name| CdiDevice { name }).collect();
+            for device in devices.iter().map(|device| device.cdi_name()) {
+                let name = format!("{CDI_KIND}={device}");
+                response.annotations.insert(format!("{CDI_ANNOTATION}{device}"), name.clone());
+                response.cdi_devices.push(CdiDevice { name });
+            }
         }
         Handover::Devices | Handover::Auto => {
             let spec = |(from, container_path)| DeviceSpec {

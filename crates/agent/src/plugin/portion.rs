@@ -40,7 +40,7 @@ pub(super) fn of(
         let advice = format!(
             "the pod has no annotation {key}: on a node that slices its chips, use schedulerName sirdar"
         );
-        return if mode == Mode::Static { Ok(None) } else { Err(advice) };
+        return if mode.serves_any_pod() { Ok(None) } else { Err(advice) };
     };
     let (holdings, slot, asked) = if key == fuyao::ASSIGNED {
         let policy = fuyao::soft_policy(&pod.metadata).map_err(|cause| cause.to_string())?;
@@ -59,7 +59,7 @@ pub(super) fn of(
     let cores_of =
         |template: &str| Some(usize::from(offer::model(hardware)?.template(template)?.cores));
     let units_of = |holding: &Holding| match (mode, &holding.part) {
-        (Mode::Static | Mode::Hard | Mode::Soft, Part::Whole)
+        (Mode::Static | Mode::Copies(_) | Mode::Hard | Mode::Soft, Part::Whole)
         | (Mode::Hard, Part::Hard(_))
         | (Mode::Soft, Part::Soft(_)) => Some(1),
         (Mode::Dynamic, Part::Whole) => hardware.inventory.cores.map(usize::from),
@@ -92,7 +92,7 @@ pub(super) struct Choice<'a> {
     pub required: &'a [String],
     pub size: usize,
     pub layout: Layout,
-    /// Chips that are set aside for other pods.
+    /// Chips that other pods hold or are due. The kubelet can offer a held one, if a pod ended during its admission.
     pub promised: BTreeSet<PhysicalId>,
 }
 

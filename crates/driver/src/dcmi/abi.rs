@@ -27,7 +27,7 @@ macro_rules! numbers {
     };
 }
 
-numbers!(u8, u16, u32, u64, i32, f32);
+numbers!(u8, u16, u32, u64, i32, f32, f64);
 
 macro_rules! structs {
     ($($(#[$doc:meta])* $name:ident, size $size:literal, align $align:literal {
@@ -136,6 +136,41 @@ structs! {
         8 core: u32,
         12 overall: u32,
         16 reserved: [u32; 8],
+    }
+
+    HccsCounts, size 1024, align 8 {
+        0 sent: [u64; 16],
+        128 received: [u64; 16],
+        256 crc_errors: [u64; 16],
+        384 others: [u64; 80],
+    }
+
+    OldHccsCounts, size 512, align 4 {
+        0 sent: [u32; 16],
+        64 received: [u32; 16],
+        128 crc_errors: [u32; 16],
+        192 others: [u32; 80],
+    }
+
+    HccsBandwidth, size 280, align 8 {
+        0 sample_ms: c_int,
+        8 total_sent: f64,
+        16 total_received: f64,
+        24 sent: [f64; 16],
+        152 received: [f64; 16],
+    }
+
+    PcieBandwidth, size 88, align 4 {
+        0 sample_ms: c_int,
+        4 sent: [[u32; 3]; 3],
+        40 latency: [u32; 3],
+        52 received: [[u32; 3]; 3],
+    }
+
+    SioErrors, size 12, align 2 {
+        0 sent: u16,
+        2 received: u16,
+        4 reserved: [u8; 8],
     }
 
     Label, size 1280, align 1 {

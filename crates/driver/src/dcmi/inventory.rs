@@ -1,30 +1,30 @@
-//! Finding the chips.
+//! Describing the chips.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::{
+    fs,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    path::Path,
+};
 
-use sirdar_npu::{Family, LogicalId, PhysicalId};
+use sirdar_npu::{Family, PhysicalId};
 
 use super::{
     abi::{self, Zeroed},
-    library::{Library, MOST_CARDS, out},
-    queries::filled,
+    library::{Library, out},
+    roll::Roll,
     worker::Worker,
 };
 use crate::{Address, Chip, Error, Inventory, Result, SuperPod};
 
-const CHIPS_IN_A_CARD: i32 = 4;
 /// What calls are told of a text buffer's capacity. They refuse one that they find too large.
 const VERSION_BYTES: u32 = 32;
 const PRODUCT_BYTES: i32 = 64;
 
 /// Each chip is a job of its own, so that health checks get their turn in between.
-pub fn discover(worker: &Worker) -> Result<Inventory> {
-    let (addresses, pending) = worker.run(|library| {
-        if library.family.get().is_none() {
-            library.init()?;
-        }
-        if library.is_second_api() { library.by_device() } else { library.by_card() }
-    })?;
+pub fn discover(worker: &Worker, root: &Path) -> Result<Inventory> {
+    let expected = device_nodes(root);
+    let Roll { chips: addresses, pending } =
+        worker.run(move |library| library.call_roll(&expected))?;
     let mut described = Err(Error::Failed("it lists none".to_owned()));
     for &chip in &addresses {
         described = worker.run(move |library| library.describe_host(chip));
@@ -35,59 +35,30 @@ pub fn discover(worker: &Worker) -> Result<Inventory> {
     let mut inventory = Inventory { pending, ..described? };
     let family = inventory.family;
     for chip in addresses {
-        inventory.chips.push(worker.run(move |library| Ok(library.describe(chip, family)))?);
+        let mut chip = worker.run(move |library| Ok(library.describe(chip, family)))?;
+        chip.near_cpus = chip.near_cpus.or_else(|| local_cpus(root, chip.pcie.as_ref()?));
+        inventory.chips.push(chip);
     }
     inventory.chips.sort_by_key(|chip| chip.address.physical);
     inventory.chips.dedup_by_key(|chip| chip.address.physical);
     Ok(inventory)
 }
 
+/// The chips that the kernel's driver has found.
+fn device_nodes(root: &Path) -> Vec<PhysicalId> {
+    let nodes = fs::read_dir(root.join("dev")).into_iter().flatten().flatten();
+    nodes
+        .filter_map(|node| node.file_name().to_str()?.strip_prefix("davinci")?.parse().ok())
+        .collect()
+}
+
+/// The library names a chip's nearest CPUs on few products. The kernel does for every PCI device.
+fn local_cpus(root: &Path, pcie: &str) -> Option<String> {
+    let file = format!("sys/bus/pci/devices/{}/local_cpulist", pcie.to_lowercase());
+    abi::text(&fs::read(root.join(file)).ok()?)
+}
+
 impl Library {
-    /// The chips' addresses, and how many cards or chips are not ready to give theirs.
-    fn by_card(&self) -> Result<(Vec<Address>, u16)> {
-        let (mut count, mut found) = (0, Vec::new());
-        let cards = out(|cards| self.card_list(&mut count, cards, MOST_CARDS as i32))?;
-        for &card in filled(&cards, count, "cards")? {
-            match (card >= 0).then(|| out(|count| self.devices_in_card(card, count))) {
-                Some(Ok(count @ 1..=CHIPS_IN_A_CARD)) => found.extend((0..count).map(|device| {
-                    self.address(
-                        out(|logical| self.logical_id(logical, card, device)).ok()?,
-                        card,
-                        device,
-                    )
-                })),
-                _ => found.push(None),
-            }
-        }
-        Ok(self.sort_out(found))
-    }
-
-    /// The second API has no cards, so each chip counts as a card with the number of its logical id.
-    fn by_device(&self) -> Result<(Vec<Address>, u16)> {
-        let mut count = 0;
-        let ids = out(|ids| self.device_list(ids, &mut count, MOST_CARDS as i32))?;
-        Ok(self.sort_out(
-            filled(&ids, count, "chips")?.iter().map(|&id| self.address(id, id, 0)).collect(),
-        ))
-    }
-
-    fn sort_out(&self, found: Vec<Option<Address>>) -> (Vec<Address>, u16) {
-        let pending = found.iter().filter(|address| address.is_none()).count() as u16;
-        // A card may list its controller, or a CPU, beside its chips.
-        let is_npu = |chip: &Address| {
-            out(|kind| self.device_type(*chip, kind)).ok().is_none_or(|kind| !matches!(kind, 1 | 2))
-        };
-        (found.into_iter().flatten().filter(is_npu).collect(), pending)
-    }
-
-    fn address(&self, logical: i32, card: i32, device: i32) -> Option<Address> {
-        let logical = u16::try_from(logical).ok()?;
-        let query = if self.is_second_api() { Self::physical_id_v2 } else { Self::physical_id };
-        let physical =
-            u16::try_from(out(|physical| query(self, logical.into(), physical)).ok()?).ok()?;
-        Some(Address { physical: PhysicalId(physical), logical: LogicalId(logical), card, device })
-    }
-
     fn any_chip_info(&self, chip: Address) -> Result<abi::ChipInfo> {
         out(|info| self.chip_info(chip, info))
             .or_else(|cause| out(|info| self.old_chip_info(chip, info)).map_err(|_| cause))
@@ -174,7 +145,7 @@ impl Library {
             ),
             ip: has_roce.then(|| self.roce_address(chip)).flatten(),
             super_device: self.seat(chip, family).map(|it| it.super_device),
-            brother_card: (family == Family::A3).then(brother).flatten().filter(|card| *card >= 0),
+            brother_card: (family == Family::A3).then(brother).flatten(),
         }
     }
 

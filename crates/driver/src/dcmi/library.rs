@@ -20,7 +20,10 @@ use libloading::os::unix;
 use parking_lot::Mutex;
 use sirdar_npu::{Family, LogicalId};
 
-use super::abi::{self, Zeroed};
+use super::{
+    abi::{self, Zeroed},
+    roll::Roll,
+};
 use crate::{Address, Assertion, Error, FaultEvent, Result, Severity, Sink};
 
 pub const MOST_CARDS: usize = 64;
@@ -43,6 +46,8 @@ pub struct Library {
     /// The `dcmiv2_` calls, which name a chip by its logical id alone.
     second_api: Cell<bool>,
     pub activity: Activity,
+    /// Its chips as of the last initialisation, if that worked.
+    pub roll: RefCell<Option<Roll>>,
     /// Known once a chip has been found.
     pub family: Cell<Option<Family>>,
     unsupported: RefCell<HashSet<(&'static str, LogicalId)>>,
@@ -146,6 +151,9 @@ chip_calls! {
     pub hbm_info(info: &mut abi::HbmInfo) = "dcmi_get_device_hbm_info", "dcmiv2_get_device_hbm_info";
     pub memory_info(info: &mut abi::MemoryInfo) = "dcmi_get_device_memory_info_v3", None;
     pub ecc_info(kind: c_int, info: &mut abi::EccInfo) = "dcmi_get_device_ecc_info", "dcmiv2_get_device_ecc_info";
+    pub hccs_bandwidth(info: &mut abi::HccsBandwidth) = "dcmi_get_hccs_link_bandwidth_info", None;
+    pub pcie_bandwidth(info: &mut abi::PcieBandwidth) =
+        "dcmi_get_pcie_link_bandwidth_info", "dcmiv2_get_pcie_link_bandwidth_info";
 }
 
 /// Makes a call that fills in one value.
@@ -174,6 +182,7 @@ impl Library {
             handle,
             second_api: Cell::new(false),
             activity: Activity::default(),
+            roll: RefCell::default(),
             family: Cell::new(None),
             unsupported: RefCell::default(),
             networks: RefCell::default(),
@@ -182,9 +191,12 @@ impl Library {
 
     /// Must succeed before any other call. It tells which of the two APIs the driver speaks.
     pub fn init(&self) -> Result<()> {
+        self.unsupported.take();
         let first = invoke!(self, "dcmi_init");
-        self.second_api.set(first.is_err());
         let outcome = first.clone().or_else(|_| invoke!(self, "dcmiv2_init"));
+        if outcome.is_ok() {
+            self.second_api.set(first.is_err());
+        }
         if matches!(outcome, Err(Error::Unsupported(_))) { first } else { outcome }
     }
 
@@ -225,6 +237,18 @@ impl Library {
         Ok(self.query(chip, 52, 5, abi::VdevQuery { vdev_id, ..Zeroed::ZERO })?.info)
     }
 
+    pub fn hccs_counts(&self, chip: Address) -> Result<abi::HccsCounts> {
+        self.query(chip, 16, 5, Zeroed::ZERO)
+    }
+
+    pub fn old_hccs_counts(&self, chip: Address) -> Result<abi::OldHccsCounts> {
+        self.query(chip, 16, 3, Zeroed::ZERO)
+    }
+
+    pub fn sio_errors(&self, chip: Address) -> Result<abi::SioErrors> {
+        self.query(chip, 56, 0, Zeroed::ZERO)
+    }
+
     /// The two numbers decide what type the buffer must have.
     fn query<T: Zeroed>(
         &self,
@@ -261,7 +285,7 @@ impl Library {
             -8008 | -8012 => return Err(Error::Lost),
             -8255 => return Err(Error::Unsupported(symbol)),
             -8001 => "bad argument",
-            -8002 => "not permitted; the agent must run as root",
+            -8002 => "not permitted; it needs root and, on some products, no container",
             -8005 => "internal error",
             -8006 => "timed out",
             -8007 => "bad device id",

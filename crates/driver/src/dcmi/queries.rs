@@ -37,7 +37,7 @@ impl Library {
         Ok(Health { alarm, codes, network_ok: self.network_ok(chip) })
     }
 
-    fn alarm(&self, chip: Address) -> Result<Option<Severity>> {
+    pub fn alarm(&self, chip: Address) -> Result<Option<Severity>> {
         match out(|health| self.health(chip, health))? {
             0 => Ok(None),
             abi::NO_ID => Err(Error::Lost),

@@ -2,11 +2,16 @@
 
 use sirdar_npu::Family;
 
-use super::library::{Library, out};
-use crate::{Address, Ecc, Hbm, Memory, Readings, SliceUse};
+use super::{
+    abi::{self, Zeroed},
+    library::{Library, out},
+};
+use crate::{Address, Duplex, Ecc, Hbm, HccsCounts, HccsRates, Links, Memory, Readings, SliceUse};
 
 const AI_CORE_CLOCK: i32 = 7;
 const HBM_ECC: i32 = 2;
+/// For how long a link's rate is sampled. It is `npu-exporter`'s default.
+const SAMPLE_MS: i32 = 200;
 
 impl Library {
     pub fn read_telemetry(&self, chip: Address) -> Readings {
@@ -66,6 +71,47 @@ impl Library {
             }),
             slices: self.slice_use(chip),
         }
+    }
+
+    pub fn read_links(&self, chip: Address) -> Links {
+        let family = self.family.get();
+        let has_hccs = matches!(family, Some(Family::Ascend910B | Family::A3));
+        let has_sio = matches!(family, Some(Family::A3 | Family::Ascend950));
+        let hccs_rates = self.optional(chip, "hccs rates", || {
+            let mut it = abi::HccsBandwidth { sample_ms: SAMPLE_MS, ..Zeroed::ZERO };
+            self.hccs_bandwidth(chip, &mut it)?;
+            Ok(HccsRates {
+                sample_ms: it.sample_ms,
+                total: Duplex { sent: it.total_sent, received: it.total_received },
+                links: Duplex { sent: it.sent, received: it.received },
+            })
+        });
+        let pcie_rates = self.optional(chip, "pcie rates", || {
+            let mut it = abi::PcieBandwidth { sample_ms: SAMPLE_MS, ..Zeroed::ZERO };
+            self.pcie_bandwidth(chip, &mut it)?;
+            Ok(Duplex { sent: it.sent, received: it.received })
+        });
+        let sio = has_sio.then(|| self.optional(chip, "sio", || self.sio_errors(chip))).flatten();
+        Links {
+            hccs_counts: has_hccs.then(|| self.any_hccs_counts(chip)).flatten(),
+            hccs_rates,
+            pcie_rates,
+            sio_errors: sio.map(|it| Duplex { sent: it.sent, received: it.received }),
+        }
+    }
+
+    /// Older drivers count in 32 bits.
+    fn any_hccs_counts(&self, chip: Address) -> Option<[HccsCounts; 16]> {
+        let wide = self.optional(chip, "hccs", || self.hccs_counts(chip));
+        let [sent, received, errors] =
+            wide.map(|it| [it.sent, it.received, it.crc_errors]).or_else(|| {
+                let it = self.optional(chip, "old hccs", || self.old_hccs_counts(chip))?;
+                Some([it.sent, it.received, it.crc_errors].map(|counts| counts.map(u64::from)))
+            })?;
+        Some(std::array::from_fn(|link| HccsCounts {
+            packets: Duplex { sent: sent[link], received: received[link] },
+            crc_errors: errors[link],
+        }))
     }
 
     pub fn ddr(&self, chip: Address) -> Option<Memory> {

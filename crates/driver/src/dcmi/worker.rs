@@ -37,7 +37,16 @@ impl Worker {
         &self,
         calls: impl FnOnce(&Library) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let mut patience = self.patience()?;
+        self.run_within(self.deadline, calls)
+    }
+
+    /// As [`Self::run`], for calls that take long. To everyone else the library is stuck meanwhile.
+    pub fn run_within<T: Send + 'static>(
+        &self,
+        deadline: Duration,
+        calls: impl FnOnce(&Library) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mut patience = self.patience(deadline)?;
         let ((reply, answer), waiter) = (mpsc::channel(), Arc::new(()));
         let is_awaited = Arc::downgrade(&waiter);
         // A caller that has given up has been told that nothing was done, so nothing may be begun later.
@@ -51,15 +60,15 @@ impl Worker {
         loop {
             match answer.recv_timeout(patience) {
                 Ok(outcome) => return outcome,
-                Err(RecvTimeoutError::Timeout) => patience = self.patience()?,
+                Err(RecvTimeoutError::Timeout) => patience = self.patience(deadline)?,
                 Err(RecvTimeoutError::Disconnected) => return Err(ended()),
             }
         }
     }
 
     /// How long until the call that is under way counts as stuck.
-    fn patience(&self) -> Result<Duration> {
-        let Some((symbol, since)) = *self.activity.lock() else { return Ok(self.deadline) };
-        self.deadline.checked_sub(since.elapsed()).ok_or(Error::Hung(symbol))
+    fn patience(&self, deadline: Duration) -> Result<Duration> {
+        let Some((symbol, since)) = *self.activity.lock() else { return Ok(deadline) };
+        deadline.checked_sub(since.elapsed()).ok_or(Error::Hung(symbol))
     }
 }

@@ -6,7 +6,7 @@ use sirdar_npu::Family;
 
 use super::{Cure, ResetCall, Simulated};
 use crate::{
-    Address, Channel, Driver, Ecc, Error, Hbm, Health, Inventory, Memory, Process, Readings,
+    Address, Channel, Driver, Ecc, Error, Hbm, Health, Inventory, Links, Memory, Process, Readings,
     Result, Sink, Slice, SliceUse,
 };
 
@@ -126,6 +126,11 @@ impl Driver for Simulated {
             hbm_ecc: has_hbm.then(|| Ecc { enabled: true, ..Ecc::default() }),
             slices: slices.collect(),
         })
+    }
+
+    /// Simulated chips carry no traffic.
+    fn links(&self, chip: Address) -> Result<Links> {
+        self.0.lock().reach("telemetry", chip).map(|_| Links::default())
     }
 
     fn set_independent_dies(&self, _: bool) -> Result<()> {

@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=100), value_name = "COUNT")]
     reset_budget: u16,
     /// The time over which resets count against the budget
-    #[arg(long, default_value = "6h", value_parser = humantime::parse_duration, value_name = "TIME")]
+    #[arg(long, default_value = "6h", value_parser = parse_window, value_name = "TIME")]
     reset_window: Duration,
     /// How chips get into containers
     #[arg(long, value_enum, default_value = "auto", value_name = "HOW")]
@@ -121,6 +121,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             () = stop => Ok(()),
         }
     })
+}
+
+/// A window that is shorter than a reset would be no budget at all.
+fn parse_window(text: &str) -> anyhow::Result<Duration> {
+    let window = humantime::parse_duration(text)?;
+    anyhow::ensure!(window >= Duration::from_secs(60), "it must be a minute or more");
+    Ok(window)
 }
 
 impl Args {

@@ -52,7 +52,10 @@ static int card_of(int chip) { return chip / per_card() * 2 + 1; }
 static int physical(int chip) { return (int)number(OF(chip, "physical"), chip); }
 static int cores(void) { return (int)number(AT("cores"), 0); }
 static int is_310p(void) { return strncmp(line(AT("chip_name")).text, "310P", 4) == 0; }
-static int known(int chip) { return chip >= 0 && exists(OF(chip, "")) && !exists(OF(chip, "late")) ? 0 : BAD_DEVICE; }
+
+/* Only the chips that answered at the last initialisation can be named. */
+static enum { UNSEEN, NOT_UP, ENROLLED } roll[MOST];
+static int known(int chip) { return chip >= 0 && chip < MOST && roll[chip] == ENROLLED ? 0 : BAD_DEVICE; }
 static int reach(int chip) { return known(chip) ?: exists(OF(chip, "lost")) ? NOT_READY : 0; }
 
 static int find(int card, int device) {
@@ -64,7 +67,7 @@ static int card_list(int *count, int *cards, int capacity) {
     unsigned chips[MOST];
     *count = 0;
     for (int i = 0, n = all_chips(chips); i < n; i++) {
-        if ((int)chips[i] % per_card() != 0) continue;
+        if ((int)chips[i] % per_card() != 0 || roll[chips[i]] == UNSEEN) continue;
         if (*count == capacity) return BAD_ARGUMENT;
         cards[(*count)++] = known((int)chips[i]) ? -1 : card_of((int)chips[i]);
     }
@@ -108,6 +111,7 @@ static int elabel(int card, struct elabel *out) {
 }
 
 static int near_cpus(int chip, char *out, int *length) {
+    if (is_310p()) return UNSUPPORTED;
     Text cpus = format("%d-%d", chip / 4 * 24, chip / 4 * 24 + 23);
     *length = (int)strlen(cpus.text);
     return give_text(out, 32, cpus);
@@ -121,6 +125,11 @@ static int address(int chip, int type, int port, struct ip_addr *ip, struct ip_a
 }
 
 static int initialise(void) {
+    unsigned chips[MOST];
+    for (int i = 0, n = all_chips(chips); i < n; i++) {
+        int chip = (int)chips[i];
+        roll[chip] = exists(OF(chip, "absent")) ? UNSEEN : exists(OF(chip, "late")) || exists(OF(chip, "lost")) ? NOT_UP : ENROLLED;
+    }
     initialised = 1;
     return 0;
 }
@@ -153,7 +162,7 @@ BOTH(get_device_pcie_info_v2, get_device_pcie_info, GIVE(out, (struct pcie_info)
 BOTH(get_device_die_v2, get_device_die_id, GIVE(out, (struct die_id){{0xD1E00000, (u32)kind, (u32)physical(chip), 0xA, 0xB}}), int kind, struct die_id *out)
 BOTH(get_affinity_cpu_info_by_device_id, get_affinity_cpu_info_by_dev_id, near_cpus(chip, out, length), char *out, int *length)
 V1(get_device_ip, address(chip, type, port, ip, mask), int type, int port, struct ip_addr *ip, struct ip_addr *mask)
-V1(get_netdev_brother_device, exists(AT("brothers")) ? GIVE(out, card ^ 2) : UNSUPPORTED, int *out)
+V1(get_netdev_brother_device, exists(AT("brothers")) ? GIVE(out, (int)number(AT("brothers"), card ^ 2)) : UNSUPPORTED, int *out)
 CALL(dcmi_set_multi_die_policy, (int policy), (unlink(AT("die_policy").text), append(AT("die_policy"), format("%d\n", policy)), 0))
 CALL(dcmi_get_multi_die_policy, (int *out), GIVE(out, (int)number(AT("die_policy"), 0)))
 
@@ -231,7 +240,7 @@ static void reboot_group(int chip) {
     int size = (int)number(AT("reset_group"), 1);
     for (int member = chip / size * size; member < (chip / size + 1) * size; member++) {
         unsigned codes[128];
-        if (known(member)) continue;
+        if (!exists(OF(member, ""))) continue;
         if (number(OF(member, "processes"), 0) > 0) note(member, "killed-processes");
         unlink(OF(member, "lost").text);
         append(OF(member, "booting"), format("\n"));
@@ -246,6 +255,7 @@ static void reboot_group(int chip) {
 static int reset(int chip, int channel) {
     Text way = line(OF(chip, "reset"));
     if (channel != 0 && channel != 1) return BAD_ARGUMENT;
+    if (is_310p() && chip % per_card() != 0) return UNSUPPORTED;
     note(chip, channel == 1 ? "in-band" : "out-of-band");
     if (!strcmp(way.text, "fails") || (channel == 1 && !strcmp(way.text, "out-of-band"))) return RESET_FAILED;
     reboot_group(chip);
@@ -329,10 +339,17 @@ static int super_pod(int chip, struct super_pod *out) {
     return sscanf(seat.text, "%u %u %u %u", &out->id, &out->server, &out->chassis, &out->type) == 4 ? 0 : UNSUPPORTED;
 }
 
+#define COUNTS(type, base) ({ \
+    struct type *counts = out; \
+    for (u32 i = 0; i < 16; i++) counts->tx[i] = base + 100 + i, counts->rx[i] = base + 200 + i, counts->crc[i] = 300 + i; \
+    0; })
 #define SIZED(type, body) (*size == sizeof(struct type) ? (body) : BAD_ARGUMENT)
 
 static int device_info(int chip, int command, unsigned sub, void *out, unsigned *size) {
     if (command == 12 && sub == 1) return SIZED(super_pod, super_pod(chip, out));
+    if (command == 16 && sub == 3) return SIZED(hccs_counts, COUNTS(hccs_counts, 0));
+    if (command == 16 && sub == 5 && exists(AT("brothers"))) return SIZED(hccs_counts_64, COUNTS(hccs_counts_64, (1ull << 32)));
+    if (command == 56 && sub == 0) return SIZED(sio_errors, GIVE((struct sio_errors *)out, (struct sio_errors){11, 12, {0}}));
     if (command != 52) return BAD_ARGUMENT;
     if (sub == 0 || sub == 5) return SIZED(slice_query, query_slice(chip, out));
     if (sub == 1) return SIZED(total_resource, total_resource(chip, out));
@@ -362,3 +379,19 @@ BOTH(get_device_multi_utilization_rate, get_device_multi_utilization_rate, GIVE(
 BOTH(get_device_hbm_info, get_device_hbm_info, is_310p() ? UNSUPPORTED : GIVE(out, (struct hbm_info){memory(), 1600, 3000, 33, 21}), struct hbm_info *out)
 V1(get_device_memory_info_v3, is_310p() ? GIVE(out, (struct memory_info){.size = memory(), .available = memory() - 2000, .frequency = 1100, .utilization = 9}) : UNSUPPORTED, struct memory_info *out)
 BOTH(get_device_ecc_info, get_device_ecc_info, kind == (is_310p() ? 0 : 2) ? GIVE(out, (struct ecc_info){1, 2, 3, 4, 5, 6, 7}) : UNSUPPORTED, int kind, struct ecc_info *out)
+
+static int hccs_rates(struct hccs_rates *out) {
+    if (strncmp(line(AT("chip_name")).text, "910B", 4) && !exists(AT("brothers"))) return UNSUPPORTED;
+    if (out->milliseconds < 1 || out->milliseconds > 1000) return BAD_ARGUMENT;
+    for (int i = 0; i < 16; i++) out->total_tx += out->tx[i] = i + 0.5, out->total_rx += out->rx[i] = i + 0.25;
+    return 0;
+}
+
+static int pcie_rates(struct pcie_rates *out) {
+    if (is_310p()) return UNSUPPORTED;
+    if (out->milliseconds < 1 || out->milliseconds > 2000) return BAD_ARGUMENT;
+    return GIVE(out, (struct pcie_rates){out->milliseconds, {1, 3, 2}, {4, 6, 5}, {7, 9, 8}, {99}, {11, 13, 12}, {14, 16, 15}, {17, 19, 18}});
+}
+
+V1(get_hccs_link_bandwidth_info, hccs_rates(out), struct hccs_rates *out)
+BOTH(get_pcie_link_bandwidth_info, get_pcie_link_bandwidth_info, pcie_rates(out), struct pcie_rates *out)

@@ -48,6 +48,7 @@ fn the_full_read_finds_what_events_miss() {
         "before the first reading, and though the driver no longer lists chip 2"
     );
     world.chips.set_present(PhysicalId(2), true).unwrap();
+    world.warden.discovered(world.chips.discover().unwrap());
     world.pass(6);
     assert_eq!(world.closed(), [1]);
 }

@@ -12,7 +12,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, builder::BoolishValueParser, val
 use sirdar_agent::{Config, HotReset, Mode};
 
 /// Switches that change nothing here: a scheduler's choice is always honoured, and pods always come from a watch.
-const IGNORED_SWITCHES: [&str; 7] = [
+const IGNORED_SWITCHES: [&str; 8] = [
     "volcanoType",
     "useAscendDocker",
     "enableSlowNode",
@@ -20,9 +20,10 @@ const IGNORED_SWITCHES: [&str; 7] = [
     "checkCachedPods",
     "dealWatchHandler",
     "fdFlag",
+    "enableLegacyMetrics",
 ];
 /// Likewise: logs go to stderr, and containers are known from the kubelet.
-const IGNORED_VALUES: [&str; 10] = [
+const IGNORED_VALUES: [&str; 19] = [
     "linkdownTimeout",
     "edgeLogFile",
     "logFile",
@@ -33,6 +34,15 @@ const IGNORED_VALUES: [&str; 10] = [
     "containerd",
     "endpoint",
     "platform",
+    "concurrency",
+    "cacheSize",
+    "limitIPConn",
+    "limitTotalConn",
+    "limitIPReq",
+    "textMetricsFilePath",
+    "poll_interval",
+    "profilingTime",
+    "hccsBWProfilingTime",
 ];
 
 /// They are left out of `--help`; the manual lists them.
@@ -213,7 +223,7 @@ mod tests {
         }
         assert_eq!(config(shipped).unwrap().healthz, "0.0.0.0:11251".parse().ok());
         assert_eq!(
-            config("-ip=192.0.2.1 -containerMode=docker").unwrap().metrics,
+            config("-ip=192.0.2.1 -containerMode=docker -limitIPReq=20/1").unwrap().metrics,
             "192.0.2.1:8082".parse().ok()
         );
     }

@@ -1,19 +1,24 @@
 //! Resets, made by a process of their own. A reset holds the library for as long as it lasts, and the other chips'
 //! health must be watched meanwhile.
+//!
+//! A new process cannot name a chip that is lost, though (see [`super::roll`]). Then the reset is made here after all.
 
 use std::{
     io::Read,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     thread::sleep,
     time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
+use sirdar_npu::Family;
 
 use super::{
     DcmiOptions,
     library::{Library, out},
+    roll::Roll,
+    worker::Worker,
 };
 use crate::{Address, Error, Result};
 
@@ -23,12 +28,15 @@ const IN_BAND: i32 = 1;
 const POWER_CYCLE: Duration = Duration::from_secs(3);
 /// Marks our line among whatever the library prints.
 const VERDICT: &str = "reset failed: ";
+/// The verdict of a child that has touched nothing.
+const DECLINED: &str = "a new process does not find the same chips";
 
 #[derive(Serialize, Deserialize)]
-pub struct Order {
-    pub library: PathBuf,
-    pub chip: Address,
-    pub step: Step,
+struct Order {
+    library: PathBuf,
+    roll: Roll,
+    chip: Address,
+    step: Step,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -38,7 +46,28 @@ pub enum Step {
     Rescan,
 }
 
-pub fn delegate(options: &DcmiOptions, order: &Order) -> Result<()> {
+pub fn perform(
+    worker: &Worker,
+    options: &DcmiOptions,
+    library: &Path,
+    chip: Address,
+    step: Step,
+) -> Result<()> {
+    let (roll, family) =
+        worker.run(|library| Ok((library.roll.borrow().clone(), library.family.get())))?;
+    let roll = roll.filter(|roll| roll.chips.contains(&chip)).ok_or(Error::Lost)?;
+    // The two chips of a 310P card reset together, and only the first takes the call.
+    let chip =
+        if family == Some(Family::Ascend310P) { Address { device: 0, ..chip } } else { chip };
+    match delegate(options, &Order { library: library.to_owned(), roll, chip, step }) {
+        Err(Error::Failed(verdict)) if verdict == DECLINED => {
+            worker.run_within(options.reset_deadline, move |library| call(library, chip, step))
+        }
+        outcome => outcome,
+    }
+}
+
+fn delegate(options: &DcmiOptions, order: &Order) -> Result<()> {
     let failed = |cause: &dyn std::fmt::Display| {
         Error::Failed(format!("cannot run the reset's process: {cause}"))
     };
@@ -81,9 +110,18 @@ pub fn carry_out(order: &str) -> Result<()> {
     order.and_then(|order| obey(&order)).inspect_err(|cause| println!("{VERDICT}{cause}"))
 }
 
-fn obey(&Order { ref library, chip, step }: &Order) -> Result<()> {
-    let library = Library::load(library).map_err(Error::Failed)?;
-    library.init()?;
+fn obey(order: &Order) -> Result<()> {
+    let library = Library::load(&order.library).map_err(Error::Failed)?;
+    if !library
+        .enrol()
+        .is_ok_and(|own| order.roll.chips.iter().all(|chip| own.chips.contains(chip)))
+    {
+        return Err(Error::Failed(DECLINED.to_owned()));
+    }
+    call(&library, order.chip, order.step)
+}
+
+fn call(library: &Library, chip: Address, step: Step) -> Result<()> {
     match step {
         Step::InBand => library.reset(chip, IN_BAND),
         Step::Rescan => library.rescan(chip),
@@ -91,7 +129,7 @@ fn obey(&Order { ref library, chip, step }: &Order) -> Result<()> {
             let state = out(|state| library.out_of_band_state(chip, state))?;
             if state != 1 {
                 return Err(Error::Failed(format!(
-                    "the out-of-band channel is in state {state}: it needs ipmitool"
+                    "the out-of-band channel is in state {state}: it needs the host's IPMI driver"
                 )));
             }
             match library.pre_reset(chip) {
