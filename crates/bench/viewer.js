@@ -1,11 +1,11 @@
-// Times `sirdar trace view` as a browser meets it: node viewer.js open|query SIRDAR TRACES
+// Times the pages as a browser meets them: node viewer.js open|query SIRDAR TRACES, or cluster SIRDAR KUBECONFIG
 
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { launch } from "../sirdar/tests/web/browser.js";
+import { launch, shoot } from "../sirdar/tests/web/browser.js";
 
-const [measure, sirdar, traces] = process.argv.slice(2);
+const [measure, sirdar, input] = process.argv.slice(2);
 const RUNS = 3;
 const PIXELS = 1200;
 
@@ -20,7 +20,8 @@ const spread = (values) => [0.5, 0.99].map((share) => quantile(values, share).to
  * @param {(url: string, bytesPerSlice: () => Promise<string>) => Promise<T>} use
  */
 async function withServer(use) {
-  const server = spawn(sirdar, ["trace", "view", "--no-open", traces], {
+  const command = measure === "cluster" ? ["ui", "--kubeconfig"] : ["trace", "view"];
+  const server = spawn(sirdar, [...command, input, "--no-open"], {
     stdio: ["ignore", "pipe", "inherit"],
   });
   try {
@@ -57,7 +58,7 @@ async function open() {
   for (let run = 1; run <= RUNS; run++) {
     const page = await browser.newPage({ viewport: { width: 1440, height: 860 } });
     await page.waitForTimeout(500);
-    reports.push(await timed(() => execFileSync(sirdar, ["trace", "report", traces], { maxBuffer: 1e9 })));
+    reports.push(await timed(() => execFileSync(sirdar, ["trace", "report", input], { maxBuffer: 1e9 })));
     const start = performance.now();
     await withServer(async (url, bytesPerSlice) => {
       await page.goto(url, { waitUntil: "commit" });
@@ -69,7 +70,7 @@ async function open() {
       await page.getByRole("link", { name: "Timeline" }).click();
       await page.locator(".labels .rank").first().waitFor();
       console.log(
-        `scrolling through every rank, ms a frame (median / 99%): ${spread(await page.evaluate(scroll))}`,
+        `scrolling through every rank, ms a frame (median / 99%): ${spread(await page.evaluate(scroll, ".pane:not(.pinned)"))}`,
       );
       const { ranks } = await ask(url, "overview");
       for (const { rank } of ranks) await ask(url, `lanes?rank=${rank}`);
@@ -84,9 +85,12 @@ async function open() {
   await browser.close();
 }
 
-/** Runs in the page. Returns the time of each frame. */
-async function scroll() {
-  const pane = document.querySelector(".pane:not(.pinned)");
+/**
+ * Runs in the page. Returns the time of each frame.
+ * @param {string} selector
+ */
+async function scroll(selector) {
+  const pane = document.querySelector(selector);
   const frames = [];
   let last = await new Promise(requestAnimationFrame);
   do {
@@ -127,4 +131,32 @@ function query() {
   });
 }
 
-await { open, query }[measure]();
+async function cluster() {
+  const browser = await launch();
+  const page = await browser.newPage({ viewport: { width: 1440, height: 860 } });
+  const start = performance.now();
+  await withServer(async (url) => {
+    await page.goto(url);
+    await page.locator(".legend").getByText("job-").first().waitFor();
+    console.log(`sirdar ui, to the map: ${(performance.now() - start).toFixed(0)} ms`);
+    await shoot(page, "large");
+    await page.getByRole("button", { name: "M", exact: true }).click();
+    console.log(
+      `scrolling the map, ms a frame (median / 99%): ${spread(await page.evaluate(scroll, ".map"))}`,
+    );
+    for (const [tab, shown] of [
+      ["Jobs", "job-0"],
+      ["Queues", "Ascend910"],
+      ["Faults", "Every chip"],
+    ]) {
+      const time = await timed(async () => {
+        await page.locator("nav").getByRole("link", { name: tab }).click();
+        await page.locator("main").getByText(shown).first().waitFor();
+      });
+      console.log(`to the tab ${tab}: ${time.toFixed(0)} ms`);
+    }
+  });
+  await browser.close();
+}
+
+await { open, query, cluster }[measure]();

@@ -18,6 +18,7 @@ use crate::{
     jobs::stage::{arrivals, is_bound, is_running, job, kubelets, last_of},
     scheduler::load::{Load, Shape},
     tracker::each,
+    viewer,
 };
 
 const PODS_PER_JOB: usize = 8;
@@ -81,8 +82,8 @@ pub async fn run(Args { nodes }: Args, sirdar: &Path) -> anyhow::Result<()> {
         pods.list().len() == (jobs + 2) * PODS_PER_JOB,
         "a takeover changed the number of pods"
     );
-    commands(&rig, sirdar).await;
-    Ok(())
+    commands(&rig).await;
+    viewer::script("cluster", sirdar, &rig.kubeconfig())
 }
 
 /// Submits jobs, and waits until all run and have complete summaries.
@@ -138,7 +139,7 @@ async fn at_rest(who: &str, control: &Daemon) {
 }
 
 /// Times what users ask of such a cluster, beside a bare list of its pods.
-async fn commands(rig: &Rig, sirdar: &Path) {
+async fn commands(rig: &Rig) {
     let row = |what: &str, start: Instant| println!("{what:<32}{:>10.2?}", start.elapsed());
     let start = Instant::now();
     let _ = rig.cluster().list::<Pod>(&Scope::all()).await;
@@ -160,8 +161,4 @@ async fn commands(rig: &Rig, sirdar: &Path) {
         // No agent runs here, which the doctor is right to complain of.
         assert!(command == "doctor" || output.code == Some(0), "{}", output.stderr);
     }
-    let start = Instant::now();
-    let mut ui = rig.spawn("ui", rig.command(sirdar, &["ui", "--no-open"]));
-    ui.wait_for_log("http://").await;
-    row("sirdar ui, to its address", start);
 }

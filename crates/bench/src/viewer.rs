@@ -39,30 +39,29 @@ enum Measure {
 }
 
 pub async fn run(args: Args, sirdar: &Path) -> Result<()> {
-    let script = |measure: &str, traces: &Path| {
-        // Writing back to the disk would compete with what is timed.
-        Command::new("sync").status()?;
-        let status = Command::new("node").args([SCRIPT, measure]).args([sirdar, traces]).status();
-        ensure!(
-            status.context("running Node")?.success(),
-            "{SCRIPT} failed; it needs `npm ci` and chromium"
-        );
-        Ok(())
-    };
     let folder = TempDir::new()?;
     match args.measure {
         Measure::Open { ranks, steps } => {
             let fault = Some(Fault::SlowChip { rank: 1, factor: 1.2 });
             Job { shards: 8, replicas: ranks / 8, layers: 30, steps, fault, ..Job::of(ranks) }
                 .write(folder.path())?;
-            script("open", folder.path())
+            script("open", sirdar, folder.path())
         }
         Measure::Query { slices } => slices.into_iter().try_for_each(|slices| {
             let file = folder.path().join("trace.json");
             write_slices(&file, slices)?;
-            script("query", &file)
+            script("query", sirdar, &file)
         }),
     }
+}
+
+/// Runs one measure of `viewer.js` on traces, or on the cluster of a kubeconfig.
+pub fn script(measure: &str, sirdar: &Path, input: &Path) -> Result<()> {
+    // Writing back to the disk would compete with what is timed.
+    Command::new("sync").status()?;
+    let status = Command::new("node").args([SCRIPT, measure]).args([sirdar, input]).status();
+    ensure!(status.context("running Node")?.success(), "{SCRIPT} failed; it needs `npm ci` and chromium");
+    Ok(())
 }
 
 /// A plain Chrome trace in which each call has three others inside it.

@@ -25,8 +25,8 @@ use sirdar_cluster::Cluster;
 pub trait Scheduler: Send + Sync {
     /// Each queue with its share and its use.
     fn queues<'a>(&'a self, cluster: &'a Cluster) -> BoxFuture<'a, anyhow::Result<Value>>;
-    /// Why the job of this name waits, as text.
-    fn why<'a>(&'a self, cluster: &'a Cluster, job: Key) -> BoxFuture<'a, anyhow::Result<String>>;
+    /// Why the job of this name waits; null if the scheduler does not know it.
+    fn why<'a>(&'a self, cluster: &'a Cluster, job: Key) -> BoxFuture<'a, anyhow::Result<Value>>;
 }
 
 /// The live, read-only view of a cluster, with the rights of whoever connected to it.
@@ -62,7 +62,7 @@ async fn queues(State(pages): Shared) -> Reply<Value> {
     pages.scheduler.queues(pages.views.cluster()).await.map(Json).map_err(unavailable)
 }
 
-async fn why(State(pages): Shared, Query(job): Query<Key>) -> Reply<String> {
+async fn why(State(pages): Shared, Query(job): Query<Key>) -> Reply<Value> {
     pages.scheduler.why(pages.views.cluster(), job).await.map(Json).map_err(unavailable)
 }
 

@@ -70,6 +70,25 @@ export function count(value) {
   return value.toLocaleString("en");
 }
 
+/**
+ * @param {number} value
+ * @param {string} noun one whose plural ends in an added "s"
+ * @returns {string}
+ */
+export function counted(value, noun) {
+  return `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+}
+
+/**
+ * Names beside their values. Empty ones are left out.
+ * @param {[string, Child | Child[]][]} entries
+ * @returns {HTMLElement}
+ */
+export function pairs(entries) {
+  const given = entries.filter(([, value]) => value !== null && value !== "");
+  return el("dl", {}, ...given.map(([key, value]) => [el("dt", {}, key), el("dd", {}, value)]));
+}
+
 const tooltip = el("div", { class: "tooltip", role: "tooltip" });
 
 /**

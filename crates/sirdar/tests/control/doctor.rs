@@ -28,7 +28,9 @@ async fn diagnose(rig: &Rig) -> (Option<i32>, String) {
 
 #[tokio::test]
 async fn a_sound_cluster_passes_and_each_defect_is_found() {
-    let rig = Rig::lab(BIN, "910b=2").start().await;
+    // A running control plane would stop at the loss of a CRD, and take the lab with it.
+    let rig = Rig::lab(BIN, "910b=2").no_control().start().await;
+    rig.kubeconfig_as(&sirdar_api::access::CONTROL).await;
     let (code, findings) = diagnose(&rig).await;
     assert_eq!(code, Some(0), "{findings}");
     for wanted in

@@ -14,7 +14,7 @@ await withPage(async (page) => {
 
   await tab("Jobs");
   await page.getByRole("link", { name: "pretrain" }).click();
-  await page.locator(".panel pre").getByText("To unblock").waitFor();
+  await page.locator(".why").getByText("To unblock").waitFor();
   await shoot(page, "jobs");
   await page.getByRole("link", { name: "finetune" }).click();
   await page

@@ -33,6 +33,6 @@ await withPage(async (page) => {
   await page.getByRole("searchbox").press("Enter");
   await page.getByText(`${params.startTime} ns`).waitFor();
   await page.getByRole("button", { name: "by end" }).click();
-  await page.getByText("Moved the device lanes of 1 of 1 other ranks.").waitFor();
+  await page.getByText("Moved the device lanes of 1 of 1 other rank.").waitFor();
   await shoot(page, "real");
 });

@@ -1,7 +1,7 @@
 // The Chips tab: totals, the map, and one node in detail.
 
 import { el, fill } from "../dom.js";
-import { choice, count, hideTooltip, showTooltip, swatch, table } from "../widgets.js";
+import { choice, count, counted, hideTooltip, showTooltip, swatch, table } from "../widgets.js";
 import { ChipMap, SCALES } from "./map.js";
 import { PAINTERS } from "./paint.js";
 import { badge, empty, finder, holderName, jobLink, panelHead, time, troubles } from "./parts.js";
@@ -120,14 +120,25 @@ function tiles({ nodes, jobs }) {
   const inState = (/** @type {string} */ state) => jobs.rows.filter((job) => job.state === state).length;
   /** @type {[title: string, value: number, detail: string, alarm?: boolean][]} */
   const figures = [
-    ["Chips", chips, `on ${count(nodes.rows.length)} nodes`],
+    ["Chips", chips, `on ${counted(nodes.rows.length, "node")}`],
     ["Held", held, `${Math.round((100 * held) / (chips || 1))}% of all`],
     [
       "Free",
       sum((node) => node.free),
-      `${count(sum((node) => Number(node.free === node.chips.length)))} whole nodes`,
+      counted(
+        sum((node) => Number(node.free === node.chips.length)),
+        "whole node",
+      ),
     ],
-    ["Out of service", out, `on ${count(sum((node) => Number(node.out > 0)))} nodes`, out > 0],
+    [
+      "Out of service",
+      out,
+      `on ${counted(
+        sum((node) => Number(node.out > 0)),
+        "node",
+      )}`,
+      out > 0,
+    ],
     ["Jobs running", inState("Running"), `${count(inState("Waiting"))} waiting`],
   ];
   return figures.map(([title, value, detail, alarm]) =>

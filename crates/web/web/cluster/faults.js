@@ -51,13 +51,20 @@ export function faultsTab(cluster) {
  * @returns {HTMLElement}
  */
 function current({ nodes }) {
-  const faulty = nodes.rows.flatMap((node) =>
-    node.chips.filter((chip) => chip.health !== "healthy").map((chip) => ({ node: node.name, chip })),
-  );
+  const faulty = nodes.rows.flatMap((node) => {
+    const chips = node.chips.filter((chip) => chip.health !== "healthy");
+    const alike = Map.groupBy(chips, (it) =>
+      JSON.stringify([it.health, it.faults, it.reset, it.note, it.resets]),
+    );
+    return [...alike.values()].map((all) => ({ node: node.name, chip: all[0], ids: all.map((it) => it.id) }));
+  });
   if (!faulty.length) return empty(nodes.error ?? "Every chip is healthy.");
   return table(
     [
-      { title: "Chip", cell: ({ node, chip }) => [nodeLink(node), `, chip ${chip.id}`] },
+      {
+        title: "Chip",
+        cell: ({ node, ids }) => [nodeLink(node), `, ${ids.length > 1 ? "chips" : "chip"} ${ids.join(" ")}`],
+      },
       { title: "Health", cell: ({ chip }) => badge(chip.health) },
       { title: "Fault", cell: ({ chip }) => troubles(chip) },
       { title: "Resets", cell: ({ chip }) => chip.resets, number: true },

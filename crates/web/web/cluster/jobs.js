@@ -1,7 +1,7 @@
 // The Jobs tab: all jobs, and one with its placement, ranks, restarts and reason for waiting.
 
 import { el, fill } from "../dom.js";
-import { count, table } from "../widgets.js";
+import { count, pairs, table } from "../widgets.js";
 import { badge, empty, finder, jobLink, nodeLink, panelHead, span, time } from "./parts.js";
 import { Question } from "./question.js";
 
@@ -11,6 +11,19 @@ import { Question } from "./question.js";
 
 /** @typedef {{ rank: number, chip: number, node: string | null, pod: string | null, host: string | null }} Rank */
 
+/**
+ * @typedef {object} Why
+ * @property {string} summary
+ * @property {string | null} queue
+ * @property {number | null} place_in_queue
+ * @property {{ nodes: number, reason: string }[]} nodes
+ * @property {{ node: string, lacks: string } | null} nearest
+ * @property {string | null} remedy
+ * @property {string[]} warnings
+ */
+
+/** The scheduler counts places in a queue no further. */
+const FARTHEST_PLACE = 100;
 /** What needs attention comes first, and what has ended last. */
 const ORDER = ["Restarting", "Waiting", "Running"];
 
@@ -28,7 +41,7 @@ export function jobsTab(cluster) {
   );
   /** @type {Job | undefined} */
   let selected;
-  /** @type {Question<string>} */
+  /** @type {Question<Why | null>} */
   const why = new Question(showSelected);
   /** @type {Question<Rank[]>} */
   const ranks = new Question(showSelected);
@@ -103,7 +116,7 @@ function overview(jobs, selected) {
 
 /**
  * @param {Job} job
- * @param {string | undefined} why
+ * @param {Why | null | undefined} why
  * @param {Question<Rank[]>} ranks
  * @returns {Child[]}
  */
@@ -139,9 +152,27 @@ function details(job, why, ranks) {
   );
   return [
     panelHead("job", job.name, job.state),
-    why ? section("Why it waits", el("pre", {}, why)) : el("p", { class: "muted" }, job.message),
+    why ? section("Why it waits", reasons(why)) : el("p", { class: "muted" }, job.message),
     job.history.length > 0 && section(`Restarts: ${span(job.time_lost_s)} lost in all`, restarts),
     job.pods.length > 0 && section("Placement", placement),
     section("Rank table", ranks.error ? el("p", { class: "muted" }, `None: ${ranks.error}.`) : rankTable),
   ];
+}
+
+/**
+ * @param {Why} why
+ * @returns {HTMLElement}
+ */
+function reasons({ summary, queue, place_in_queue: place, nodes, nearest, remedy, warnings }) {
+  const lines = (/** @type {string[]} */ texts) =>
+    texts.length ? texts.map((text) => el("div", {}, text)) : null;
+  const position = place && (place > FARTHEST_PLACE ? `, place over ${FARTHEST_PLACE}` : `, place ${place}`);
+  const facts = pairs([
+    ["Queue", queue && queue + (position || "")],
+    ["Nodes", lines(nodes.map((it) => `${count(it.nodes)} ${it.reason}`))],
+    ["Nearest miss", nearest && [nodeLink(nearest.node), ` ${nearest.lacks}`]],
+    ["Warnings", lines(warnings)],
+    ["To unblock", remedy],
+  ]);
+  return el("div", { class: "why" }, el("p", { class: "sentence" }, `${summary}.`), facts);
 }

@@ -3,7 +3,7 @@
 import { blank } from "../canvas.js";
 import { el } from "../dom.js";
 import { color, onThemeChange } from "../theme.js";
-import { count } from "../widgets.js";
+import { counted } from "../widgets.js";
 import { tone } from "./parts.js";
 
 /** @import { Chip, Host } from "./model.js" */
@@ -86,7 +86,11 @@ export class ChipMap {
     let y = MARGIN;
     for (const [title, nodes] of groups) {
       const free = nodes.reduce((sum, node) => sum + node.free, 0);
-      this.#headings.push({ title, detail: `${count(nodes.length)} nodes, ${count(free)} chips free`, y });
+      this.#headings.push({
+        title,
+        detail: `${counted(nodes.length, "node")}, ${counted(free, "chip")} free`,
+        y,
+      });
       y += HEADING;
       for (let first = 0; first < nodes.length; first += perRow) {
         const row = nodes.slice(first, first + perRow);

@@ -42,11 +42,11 @@ export function servicesTab(cluster) {
  * @param {Service} service
  * @returns {HTMLElement[]}
  */
-function summary({ namespace, name, phase, rollout, message }) {
+function summary({ namespace, name, phase, rollout, message, roles }) {
   return [
     el("div", { class: "row" }, el("b", {}, name), badge(phase), rollout && badge(rollout)),
     el("div", { class: "muted" }, `in ${namespace}`),
-    el("div", { class: "muted brief" }, message),
+    el("div", { class: "muted brief" }, !roles.some((role) => role.message) && message),
   ];
 }
 
@@ -70,7 +70,9 @@ function card(role) {
     role.priority !== null && `priority ${role.priority}`,
     role.restarts > 0 && `${role.restarts} rebuilt`,
   ];
-  const notes = [role.message, ...role.unready, role.last_failure && `Last failure: ${role.last_failure}`];
+  // The message repeats the first unready instance, and the instances of a waiting role repeat the message.
+  const reasons = role.phase === "Waiting" || !role.unready.length ? [role.message] : role.unready;
+  const notes = [...reasons, role.last_failure && `Last failure: ${role.last_failure}`];
   return el(
     "div",
     { class: "card role" },

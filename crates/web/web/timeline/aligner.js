@@ -1,7 +1,7 @@
 // The controls that choose, make, undo, save and load alignments.
 
 import { el, fill } from "../dom.js";
-import { choice } from "../widgets.js";
+import { choice, counted } from "../widgets.js";
 import { byText, span } from "./format.js";
 import { post, request } from "./server.js";
 
@@ -87,7 +87,7 @@ export class Aligner {
       failed.map(({ rankId, reason }) => ({ rank: Number(rankId), text: `not moved: ${reason}` })),
     );
     if (!result) return this.#say(left.length ? left : [error.message]);
-    const moved = `Moved the ${slice.side} lanes of ${body.result.length} of ${body.result.length + failed.length} other ranks.`;
+    const moved = `Moved the ${slice.side} lanes of ${body.result.length} of ${counted(body.result.length + failed.length, "other rank")}.`;
     this.#change(body.alignment, [moved, ...(body.warnings ?? []), ...left]);
   }
 

@@ -1,7 +1,7 @@
 // The drawer below the tracks: one slice, or the totals of a range.
 
 import { el } from "../dom.js";
-import { count, table } from "../widgets.js";
+import { count, counted, pairs, table } from "../widgets.js";
 import { moment, span } from "./format.js";
 
 /** @import { Child } from "../dom.js" */
@@ -85,16 +85,7 @@ export function totalsDetails(length, { names, totals }) {
     { most: totals.length },
   );
   const shown = names > totals.length ? `, of which the first ${count(totals.length)}` : "";
-  return [el("h2", {}, `${span(length)} selected: ${count(names)} names${shown}`), list];
-}
-
-/**
- * @param {[string, Child][]} entries
- * @returns {HTMLElement}
- */
-function pairs(entries) {
-  const given = entries.filter(([, value]) => value !== null && value !== "");
-  return el("dl", {}, ...given.map(([key, value]) => [el("dt", {}, key), el("dd", {}, value)]));
+  return [el("h2", {}, `${span(length)} selected: ${counted(names, "name")}${shown}`), list];
 }
 
 /**

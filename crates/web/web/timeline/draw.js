@@ -135,11 +135,12 @@ export function drawSelection(pen, axis, placed, slice) {
       pen.strokeRect(x(start), y, Math.max(x(end) - x(start), 1), track.height);
     if (member && (kind === "communication" || (lane === member.lane && depth === 0))) {
       const [left, right] = [x(member.start), x(member.start + member.wait)];
-      pen.fillStyle = color("waiting");
+      const labelled = right - left > 96 && track.height > 12;
+      // Too short for a label of its own, it lets the slice's show through.
+      Object.assign(pen, { fillStyle: color("waiting"), globalAlpha: labelled ? 1 : 0.6 });
       pen.fillRect(left, y, right - left, track.height);
-      pen.fillStyle = "#fff";
-      if (right - left > 96 && track.height > 12)
-        pen.fillText(`waits ${span(member.wait)}`, left + 5, y + track.height / 2 + 4);
+      Object.assign(pen, { fillStyle: "#fff", globalAlpha: 1 });
+      if (labelled) pen.fillText(`waits ${span(member.wait)}`, left + 5, y + track.height / 2 + 4);
       outline(member.start, member.end);
     } else if (row.rank === slice.rank && lane === slice.lane && (depth ?? null) === slice.row) {
       outline(slice.start, slice.start + slice.duration);

@@ -2,7 +2,7 @@
 
 import { el, fill } from "../dom.js";
 import { href } from "../route.js";
-import { choice, count, hideTooltip, swatch, table } from "../widgets.js";
+import { choice, count, counted, hideTooltip, swatch, table } from "../widgets.js";
 import { byText, span } from "./format.js";
 import { HeatMap, PARTS } from "./heat.js";
 
@@ -25,7 +25,7 @@ export class Stragglers {
       );
     });
     const slices = ranks.reduce((total, rank) => total + rank.slices, 0);
-    const size = `${count(ranks.length)} ranks, ${count(slices)} slices, ${count(collectives)} collectives matched`;
+    const size = `${counted(ranks.length, "rank")}, ${counted(slices, "slice")}, ${counted(collectives, "collective")} matched`;
     const warnings = [
       ...overview.warnings,
       ...byText(ranks.flatMap(({ rank, warnings }) => warnings.map((text) => ({ rank, text })))),
@@ -147,8 +147,8 @@ function straggler({ rank, label, cause, advice, delay_ns, cost_ns, share, slice
     el(
       "div",
       { class: "grow" },
-      el("p", {}, sentence[0].toUpperCase() + sentence.slice(1)),
-      el("p", { class: "muted" }, advice),
+      el("p", { class: "sentence" }, sentence),
+      el("p", { class: "muted sentence" }, advice),
     ),
     moment,
   );

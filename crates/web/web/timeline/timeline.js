@@ -33,6 +33,8 @@ export class Timeline {
   #pictures = new Pictures(() => this.redraw());
   #ruler = el("canvas");
   #rulerBox = el("div", { class: "grow" }, this.#ruler);
+  /** Names the rank whose own row has scrolled away above its lanes. */
+  #within = el("b");
   #frame = 0;
   #listening = new AbortController();
   #overview;
@@ -70,7 +72,7 @@ export class Timeline {
         this.#aligner.controls,
       ),
       this.#aligner.notice,
-      el("div", { class: "ruler" }, this.#rulerBox),
+      el("div", { class: "ruler" }, this.#within, this.#rulerBox),
       this.#pinned.root,
       this.#scrolling.root,
       this.#selection.drawer,
@@ -122,6 +124,9 @@ export class Timeline {
       const axis = this.#axis;
       if (axis.to <= axis.from || axis.width < 1) return;
       drawGrid(blank(this.#ruler, axis.width, 26), axis, 26, true);
+      const { scrollTop } = this.#scrolling.root;
+      const [top] = this.#scrolling.between(scrollTop, scrollTop);
+      this.#within.textContent = top && top.kind !== "rank" ? `In rank ${top.rank}` : "";
       const { slice, area } = this.#selection;
       this.#panes.forEach((pane) => pane.draw({ axis, pictures: this.#pictures.byKey, slice, area }));
       const tracks = this.#panes
