@@ -60,7 +60,10 @@ pub fn script(measure: &str, sirdar: &Path, input: &Path) -> Result<()> {
     // Writing back to the disk would compete with what is timed.
     Command::new("sync").status()?;
     let status = Command::new("node").args([SCRIPT, measure]).args([sirdar, input]).status();
-    ensure!(status.context("running Node")?.success(), "{SCRIPT} failed; it needs `npm ci` and chromium");
+    ensure!(
+        status.context("running Node")?.success(),
+        "{SCRIPT} failed; it needs `npm ci` and chromium"
+    );
     Ok(())
 }
 

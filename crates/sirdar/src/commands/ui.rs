@@ -71,7 +71,11 @@ impl sirdar_web::Scheduler for Rules {
         async { Ok(serde_json::to_value(sirdar_scheduler::queues(cluster).await?)?) }.boxed()
     }
 
-    fn why<'a>(&'a self, cluster: &'a Cluster, job: Key) -> BoxFuture<'a, anyhow::Result<serde_json::Value>> {
+    fn why<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+        job: Key,
+    ) -> BoxFuture<'a, anyhow::Result<serde_json::Value>> {
         let why = sirdar_scheduler::explain(cluster, sirdar_scheduler::Subject::Job(job));
         async { Ok(serde_json::to_value(why.await?)?) }.boxed()
     }
