@@ -7,10 +7,12 @@ mod reset;
 mod restart;
 
 pub use breaker::{BREAKER_CONFIG_MAP, BREAKER_KEY, BREAKER_RESUME, Breaker};
-pub use progress::{Progress, Slots};
+pub use progress::{Adoption, Progress, Slots};
 pub use record::{Actor, JobRecord, PodSet, Record, Underway, Verdict};
 pub use reset::{ResetInfo, ResetRank, reset_config};
 pub use restart::{Cause, Fault, Restart, Scope};
+
+use crate::core::Strings;
 
 /// Label: whether and how faulty pods are removed; see [`FaultScheduling`].
 pub const FAULT_SCHEDULING: &str = "fault-scheduling";
@@ -70,15 +72,17 @@ pub enum FaultScheduling {
 }
 
 impl FaultScheduling {
+    const NAMES: [(&str, Self); 5] = [
+        ("off", Self::Off),
+        ("force", Self::Force),
+        ("grace", Self::Grace),
+        ("external-force", Self::ExternalForce),
+        ("external-grace", Self::ExternalGrace),
+    ];
+
     /// An absent or unknown value means [`Self::Off`].
     pub fn parse(value: Option<&str>) -> Self {
-        match value {
-            Some("force") => Self::Force,
-            Some("grace") => Self::Grace,
-            Some("external-force") => Self::ExternalForce,
-            Some("external-grace") => Self::ExternalGrace,
-            _ => Self::Off,
-        }
+        named(&Self::NAMES, value)
     }
 
     /// Whether recovery itself deletes faulty pods.
@@ -98,15 +102,34 @@ pub enum SubHealthyStrategy {
 }
 
 impl SubHealthyStrategy {
+    const NAMES: [(&str, Self); 4] = [
+        ("ignore", Self::Ignore),
+        ("graceExit", Self::GraceExit),
+        ("forceExit", Self::ForceExit),
+        ("hotSwitch", Self::HotSwitch),
+    ];
+
     /// An absent or unknown value means [`Self::Ignore`].
     pub fn parse(value: Option<&str>) -> Self {
-        match value {
-            Some("graceExit") => Self::GraceExit,
-            Some("forceExit") => Self::ForceExit,
-            Some("hotSwitch") => Self::HotSwitch,
-            _ => Self::Ignore,
-        }
+        named(&Self::NAMES, value)
     }
+}
+
+fn named<T: Copy + Default>(names: &[(&str, T)], value: Option<&str>) -> T {
+    names.iter().find(|(name, _)| Some(*name) == value).map(|(_, it)| *it).unwrap_or_default()
+}
+
+/// A sentence for each of these labels about faults whose value is unknown, and so has no effect.
+pub fn unknown_values(labels: &Strings) -> impl Iterator<Item = String> {
+    let known: [(_, Vec<_>); 3] = [
+        (FAULT_SCHEDULING, FaultScheduling::NAMES.map(|(name, _)| name).into()),
+        (SUB_HEALTHY_STRATEGY, SubHealthyStrategy::NAMES.map(|(name, _)| name).into()),
+        (POD_RESCHEDULING, vec![ON, "off"]),
+    ];
+    known.into_iter().filter_map(|(label, names)| {
+        let value = labels.get(label).filter(|value| !names.contains(value))?;
+        Some(format!("Label {label} is ignored: {value:?} is none of {}", names.join(", ")))
+    })
 }
 
 /// Everything that a job's labels and annotations say about faults.

@@ -43,7 +43,7 @@ pub mod public_fault {
     use serde::Deserialize;
 
     pub use super::unpackaged::{
-        Fault, PubFaultInfo, PublicFaultRequest, RespStatus, pub_fault_server,
+        Fault, PubFaultInfo, PublicFaultRequest, RespStatus, pub_fault_client, pub_fault_server,
     };
     use crate::report::or_default;
 
@@ -122,7 +122,7 @@ pub mod public_fault {
 pub mod recover {
     pub use super::unpackaged::{
         ClientInfo, FaultRank, ProcessFaultRequest, ProcessManageSignal, RecoverStatusRequest,
-        RecoverStrategyRequest, Status, StopCompleteRequest, recover_server,
+        RecoverStrategyRequest, Status, StopCompleteRequest, recover_client, recover_server,
     };
 
     /// A signal's type and its action.

@@ -12,11 +12,12 @@ use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 use sirdar_api::{
     ascend_job,
-    assignment::RANK,
+    assignment::{RANK, holdings},
     core::{ConfigMap, Key, Meta, Pod},
     group::{GROUP_NAME, TASK_SPEC},
     job_summary,
     rank_table::{self, KEY},
+    report::{ChipKind, Chips, DEVICE_NAMESPACE, DEVICE_PREFIX, DeviceReport},
 };
 use sirdar_testkit::{Kind, Rig, Scope};
 use stage::{arrivals, is_bound, is_running, job, kubelets, last_of};
@@ -29,6 +30,8 @@ use crate::{
 
 /// Lets the cluster finish with what came before.
 const REST: Duration = Duration::from_millis(500);
+/// Faults in a large job. Its one spare node has room for them all.
+const REPAIRS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,7 +50,7 @@ enum Measure {
         #[arg(long, default_value_t = 9)]
         rounds: usize,
     },
-    /// From submitting one job to all of its pods Running and its summary complete
+    /// From submitting one job to all of its pods Running and its summary complete; then chip faults in it
     Large {
         #[arg(long, default_value_t = 5000)]
         pods: usize,
@@ -108,8 +111,15 @@ async fn faults(sirdar: &Path, size: usize, rounds: usize) -> anyhow::Result<()>
 
 async fn large(sirdar: &Path, pods: usize, rounds: usize) -> anyhow::Result<()> {
     println!(
-        "{:>6} {:>10} {:>12} {:>7} {:>12} {:>12} {:>9}",
-        "pods", "Sirdar", "bare client", "ratio", "round trips", "Sirdar CPU", "peak MiB"
+        "{:>6} {:>10} {:>12} {:>7} {:>12} {:>12} {:>9} {:>15}",
+        "pods",
+        "Sirdar",
+        "bare client",
+        "ratio",
+        "round trips",
+        "Sirdar CPU",
+        "peak MiB",
+        "fault to bound"
     );
     for _ in 0..rounds {
         let rig = cluster_for(sirdar, pods).await?;
@@ -129,6 +139,7 @@ async fn large(sirdar: &Path, pods: usize, rounds: usize) -> anyhow::Result<()> 
             rank_table::read(&parts.concat())?.len() == pods,
             "the summary does not list every chip"
         );
+        let repair = median(repairs(&rig, pods).await?);
         drop((control, rig));
 
         let rig = cluster_for(sirdar, pods).await?;
@@ -137,25 +148,40 @@ async fn large(sirdar: &Path, pods: usize, rounds: usize) -> anyhow::Result<()> 
             rig.cluster().create(Kind::POD, "default", &copy.pod).await?;
             rig.cluster().bind(&copy.meta, &copy.node, &copy.assignment).await
         }));
-        let summarise = each(summaries.iter().map(async |part| {
-            let metadata = json!({"name": part.metadata.name, "labels": part.metadata.labels});
-            rig.cluster()
-                .create(
-                    Kind::CONFIG_MAP,
-                    "default",
-                    &json!({"metadata": metadata, "data": part.data}),
-                )
-                .await
-        }));
+        let summarise =
+            each(summaries.iter().map(|part| rig.cluster().write_config_map(part, None)));
         let bare = until_whole(&rig, pods, place, summarise).await?;
         let (ratio, trips, cpu) =
             (ours.div_duration_f64(bare), ours.div_duration_f64(round_trip), usage.cpu - idle.cpu);
         println!(
-            "{pods:>6} {ours:>10.2?} {bare:>12.2?} {ratio:>7.2} {trips:>12.0} {cpu:>12.1?} {:>9.0}",
+            "{pods:>6} {ours:>10.2?} {bare:>12.2?} {ratio:>7.2} {trips:>12.0} {cpu:>12.1?} {:>9.0} {repair:>15.1?}",
             usage.peak_memory_mib
         );
     }
     Ok(())
+}
+
+/// Reports the chip of one worker after another as broken, as an agent would, and times each until its pod is bound again.
+async fn repairs(rig: &Rig, count: usize) -> anyhow::Result<Vec<Duration>> {
+    let pods = rig.cluster().watch::<Pod>().await?;
+    let (mut bound, mut times) = (arrivals(&pods, is_bound), Vec::new());
+    last_of(count, &mut bound).await?;
+    for index in (0..count - 1).step_by(count.div_ceil(REPAIRS)) {
+        sleep(REST * 3).await;
+        let key = Key::new("default", format!("large-worker-{index}"));
+        let victim = pods.get(&key).context("the worker is gone")?;
+        let unhealthy = holdings(&victim)?.into_iter().map(|held| held.chip).collect();
+        let report =
+            DeviceReport::new(ChipKind::Ascend910, &Chips { unhealthy, ..Chips::default() }, 2);
+        let map =
+            format!("{DEVICE_NAMESPACE}/{DEVICE_PREFIX}{}", victim.node().unwrap_or_default());
+        let start = Instant::now();
+        rig.patch(Kind::CONFIG_MAP, map, json!({"data": {DeviceReport::KEY: report.to_json()}}))
+            .await;
+        times.push(last_of(1, &mut bound).await? - start);
+        rig.patch_status(Kind::POD, &key, json!({"phase": "Running", "podIP": "10.244.0.1"})).await;
+    }
+    Ok(times)
 }
 
 /// A pod that Sirdar made and bound, as the two writes that would make it again.
@@ -187,7 +213,7 @@ impl Replica {
 
 async fn cluster_for(sirdar: &Path, pods: usize) -> anyhow::Result<Rig> {
     let rig = Rig::bare().sirdar(sirdar).on_disk().start().await;
-    Load { shape: Shape::Reported, nodes: pods.div_ceil(8), pods }.create_nodes(&rig).await?;
+    Load { shape: Shape::Reported, nodes: pods.div_ceil(8) + 1, pods }.create_nodes(&rig).await?;
     Ok(rig)
 }
 

@@ -40,7 +40,7 @@ enum Benchmark {
     Serving(serving::Args),
     /// Loading and explaining traces, beside Perfetto and HolisticTraceAnalysis
     Trace(trace::Args),
-    /// Job summaries: latency and cold start
+    /// Job summaries: latency and cold start; and every gRPC call
     Tracker(tracker::Args),
     /// The trace pages in a real browser: first picture, queries, scrolling and memory
     Viewer(viewer::Args),

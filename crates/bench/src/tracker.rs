@@ -1,5 +1,7 @@
 //! The tracker beside a bare client that makes the same writes and decides nothing.
 
+mod grpc;
+
 use std::{
     path::Path,
     time::{Duration, Instant},
@@ -11,18 +13,20 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use sirdar_api::{
     assignment::{Devices, RANK},
-    core::{ConfigMap, Key},
+    core::{ConfigMap, Key, Meta},
     group::POD_GROUP,
     job_summary::{self, NODE_SERIAL},
     rank_table,
     report::ChipKind,
 };
-use sirdar_cluster::Store;
+use sirdar_cluster::{Cluster, Store};
 use sirdar_testkit::{Daemon, Kind, Rig, Scope};
 use tokio::{
     sync::mpsc,
     time::{sleep, timeout},
 };
+
+use crate::jobs::stage::{arrivals, is_running, last_of};
 
 /// As many as the tracker has.
 const WRITES_IN_FLIGHT: usize = 32;
@@ -56,6 +60,12 @@ enum Measure {
         #[arg(long, default_value_t = 3)]
         rounds: usize,
     },
+    /// Every gRPC call, on clusters of several sizes
+    Grpc {
+        /// Each as JOBSxPODS
+        #[arg(long, value_delimiter = ',', default_value = "100x8,1000x8,1x512,1x5120")]
+        sizes: Vec<grpc::Size>,
+    },
 }
 
 /// A cluster, and a watch on its summaries.
@@ -81,6 +91,7 @@ pub async fn run(args: Args, sirdar: &Path) -> anyhow::Result<()> {
             ensure!(jobs * pods * rounds > 0, "there must be a round, a job and a pod at least");
             cold_start(Bench::new(sirdar, jobs.max(pods)).await?, jobs, pods, rounds).await
         }
+        Measure::Grpc { sizes } => grpc::run(sirdar, &sizes).await,
     }
 }
 
@@ -89,12 +100,21 @@ async fn latency(mut bench: Bench, sizes: &[usize], rounds: usize) -> anyhow::Re
     tracker.wait_for_log("serving gRPC").await;
     let round_trip = bench.rig.round_trip().await;
     println!("one round trip, from a small write to its watch event: {round_trip:.2?}");
+    println!("{:>65} {:^32}", "", "a bare client's writes");
     println!(
-        "{:>5} {:>9} {:>10} {:>10} {:>12} {:>16}",
-        "pods", "table kB", "median", "worst", "round trips", "its write alone"
+        "{:>5} {:>9} {:>10} {:>10} {:>12} {:>14} {:>10} {:>10} {:>10}",
+        "pods",
+        "table kB",
+        "median",
+        "worst",
+        "round trips",
+        "beyond bare",
+        "status",
+        "summary",
+        "as JSON"
     );
     for &pods in sizes {
-        let (mut times, mut writes, mut table_bytes) = (Vec::new(), Vec::new(), 0);
+        let (mut samples, mut table_bytes) = (<[Vec<_>; 4]>::default(), 0);
         for round in 0..rounds {
             let job = format!("of{pods}-{round}");
             bench.add_job(&job, pods).await?;
@@ -105,27 +125,24 @@ async fn latency(mut bench: Bench, sizes: &[usize], rounds: usize) -> anyhow::Re
             let pending = bench.summaries.get(&key).context("the job has no summary")?;
             let start = Instant::now();
             bench.run_pod(&job, 0).await?;
-            times.push(bench.completed(1).await? - start);
+            let ours = bench.completed(1).await? - start;
 
             let complete = bench.summaries.get(&key).context("the summary is gone")?;
             table_bytes = complete.data.get(rank_table::KEY).map_or(0, str::len);
-            let [pending, complete] =
-                [&pending, &complete].map(|map| copy(map, &format!("copy-{job}")));
-            bench.rig.cluster().create(Kind::CONFIG_MAP, "default", &pending).await?;
-            sleep(REST).await;
-            let start = Instant::now();
-            bench
-                .rig
-                .cluster()
-                .replace(Kind::CONFIG_MAP, &Key::new("default", format!("copy-{job}")), &complete)
-                .await?;
-            writes.push(bench.completed(1).await? - start);
+            let status = bench.bare_status(&format!("lone-{job}")).await?;
+            let summary = bench.bare_summary(&pending, &complete, false).await?;
+            let as_json = bench.bare_summary(&pending, &complete, true).await?;
+            samples
+                .iter_mut()
+                .zip([ours, status, summary, as_json])
+                .for_each(|(all, it)| all.push(it));
         }
-        let (worst, median, write) =
-            (times.iter().max().copied().unwrap_or_default(), median(times), median(writes));
-        let trips = median.div_duration_f64(round_trip);
+        let worst = samples[0].iter().max().copied().unwrap_or_default();
+        let [ours, status, summary, as_json] = samples.map(median);
+        let (trips, beyond) =
+            (ours.div_duration_f64(round_trip), ours.saturating_sub(status + summary));
         println!(
-            "{pods:>5} {:>9} {median:>10.1?} {worst:>10.1?} {trips:>12.1} {write:>16.1?}",
+            "{pods:>5} {:>9} {ours:>10.1?} {worst:>10.1?} {trips:>12.1} {beyond:>14.1?} {status:>10.1?} {summary:>10.1?} {as_json:>10.1?}",
             table_bytes / 1000
         );
     }
@@ -138,14 +155,7 @@ async fn cold_start(
     pods: usize,
     rounds: usize,
 ) -> anyhow::Result<()> {
-    let names: Vec<_> = (0..jobs).map(|job| format!("job{job}")).collect();
-    each(names.iter().map(|job| bench.add_job(job, pods))).await?;
-    let members = names
-        .iter()
-        .enumerate()
-        .flat_map(|(first, job)| (0..pods).map(move |rank| (job, rank, first + rank)));
-    each(members.map(|(job, rank, node)| bench.add_pod(job, rank, node % jobs.max(pods), true)))
-        .await?;
+    bench.add_running_jobs(jobs, pods).await?;
     let round_trip = bench.rig.round_trip().await;
     println!("{jobs} running jobs of {pods} pods; one round trip is {round_trip:.2?}");
     println!("{:>8} {:>12} {:>8} {:>9}", "Sirdar", "bare client", "its CPU", "peak MiB");
@@ -161,13 +171,12 @@ async fn cold_start(
             idle = Some(tracker.usage().cpu - usage.cpu);
         }
         tracker.kill();
-        let copies: Vec<_> =
-            bench.summaries.list().iter().map(|map| copy(map, &map.metadata.name)).collect();
+        let copies = bench.summaries.list();
         bench.clear().await?;
 
         let (start, client) = (Instant::now(), bench.rig.cluster());
         ensure!(client.list_as::<IgnoredAny>(Kind::POD, &Scope::all()).await?.len() == jobs * pods);
-        each(copies.iter().map(|map| client.create(Kind::CONFIG_MAP, "default", map))).await?;
+        each(copies.iter().map(|map| client.write_config_map(map, None))).await?;
         let theirs = bench.completed(jobs).await? - start;
         bench.clear().await?;
         println!("{time:>8.2?} {theirs:>12.2?} {:>8.2?} {:>9.0}", usage.cpu, usage.peak_memory_mib);
@@ -216,6 +225,52 @@ impl Bench {
                 .context("a summary is still missing")?;
         }
         last.context("the watch has ended")
+    }
+
+    /// How long a pod's status takes to reach a watch.
+    async fn bare_status(&self, job: &str) -> anyhow::Result<Duration> {
+        self.add_pod(job, 0, 0, false).await?;
+        let watcher = Cluster::new((**self.rig.cluster()).clone());
+        let pod = Scope::object(&Key::new("default", format!("{job}-0")));
+        let mut running = arrivals(&watcher.watch_in(pod).await?, is_running);
+        sleep(REST).await;
+        let start = Instant::now();
+        self.run_pod(job, 0).await?;
+        Ok(last_of(1, &mut running).await? - start)
+    }
+
+    /// How long a ready-made summary takes to reach the watch, when it is sent as the tracker sends it or as JSON.
+    async fn bare_summary(
+        &mut self,
+        pending: &ConfigMap,
+        complete: &ConfigMap,
+        as_json: bool,
+    ) -> anyhow::Result<Duration> {
+        let [pending, complete] = [pending, complete].map(|map| {
+            let name = format!("copy-{as_json}-{}", map.metadata.name);
+            ConfigMap { metadata: Meta { name, ..map.metadata.clone() }, data: map.data.clone() }
+        });
+        let (client, Meta { name, labels, .. }) = (self.rig.cluster(), &complete.metadata);
+        let body = json!({"metadata": {"name": name, "labels": labels}, "data": complete.data});
+        let version = client.write_config_map(&pending, None).await?.resource_version;
+        sleep(REST).await;
+        let start = Instant::now();
+        if as_json {
+            client.replace(Kind::CONFIG_MAP, &complete.metadata.key(), &body).await?;
+        } else {
+            client.write_config_map(&complete, Some(version)).await?;
+        }
+        Ok(self.completed(1).await? - start)
+    }
+
+    /// Jobs named `job0` and up, spread over as many nodes as there are jobs, or pods in one.
+    async fn add_running_jobs(&self, jobs: usize, pods: usize) -> anyhow::Result<()> {
+        let names: Vec<_> = (0..jobs).map(|job| format!("job{job}")).collect();
+        each(names.iter().map(|job| self.add_job(job, pods))).await?;
+        let members = (names.iter().enumerate())
+            .flat_map(|(first, job)| (0..pods).map(move |rank| (job, rank, first + rank)));
+        each(members.map(|(job, rank, node)| self.add_pod(job, rank, node % jobs.max(pods), true)))
+            .await
     }
 
     /// Deletes all summaries.
@@ -287,10 +342,6 @@ impl Bench {
 fn owner(job: &str) -> Value {
     let kind = sirdar_api::ascend_job::KIND;
     json!([{"apiVersion": kind.api_version(), "kind": kind.kind, "name": job, "uid": format!("uid-{job}"), "controller": true}])
-}
-
-fn copy(map: &ConfigMap, name: &str) -> Value {
-    json!({"metadata": {"name": name, "labels": map.metadata.labels}, "data": map.data})
 }
 
 pub async fn each<T, E: Into<anyhow::Error>>(

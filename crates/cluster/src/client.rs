@@ -1,6 +1,6 @@
 //! Requests to the API server: reading from it, and sending within its limits.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{num::NonZeroU32, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
@@ -9,15 +9,28 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::{Deserialize, de::DeserializeOwned};
 use sirdar_api::core::{Key, Kind, Object};
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 
-use crate::{Error, Fence, Result, Scope, error::root_cause, list, transport};
+use crate::{Error, Fence, Result, Scope, error::root_cause, list, pace::Pace, transport};
 
 /// Far below the level at which priority and fairness starts to refuse a service account.
 const WRITES_IN_FLIGHT: usize = 64;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const TRIES_WHEN_THROTTLED: u32 = 8;
 pub(crate) const JSON: &str = "application/json";
+
+/// The content types of a request and of its reply.
+#[derive(Clone, Copy)]
+pub(crate) struct Media {
+    pub sent: &'static str,
+    pub accepted: &'static str,
+}
+
+impl Media {
+    fn of(sent: &'static str) -> Self {
+        Self { sent, accepted: "*/*" }
+    }
+}
 
 /// A connection to the API server. Clones share it.
 #[derive(Clone)]
@@ -26,6 +39,7 @@ pub struct Client {
     server: Arc<str>,
     fence: Fence,
     write_slots: Arc<Semaphore>,
+    pace: Option<Arc<Pace>>,
     pub(crate) outage: tokio::sync::watch::Sender<Option<String>>,
 }
 
@@ -38,6 +52,7 @@ impl Client {
             kube,
             fence: Fence::default(),
             write_slots: Arc::new(Semaphore::new(WRITES_IN_FLIGHT)),
+            pace: None,
             outage: Default::default(),
         })
     }
@@ -52,8 +67,14 @@ impl Client {
         Self {
             fence: Fence::default(),
             write_slots: Arc::new(Semaphore::new(WRITES_IN_FLIGHT)),
+            pace: None,
             ..self.clone()
         }
+    }
+
+    /// A client on the same connection that, with its clones, makes at most this many writes a second.
+    pub fn paced(&self, per_second: Option<NonZeroU32>) -> Self {
+        Self { pace: per_second.map(|rate| Arc::new(Pace::new(rate))), ..self.clone() }
     }
 
     /// While a watch cannot reach the server, and so its store grows stale: the reason.
@@ -128,17 +149,30 @@ impl Client {
         content_type: &'static str,
         body: Bytes,
     ) -> BoxFuture<'_, Result<Bytes>> {
+        self.request_as(method, path, Media::of(content_type), body)
+    }
+
+    pub(crate) fn request_as(
+        &self,
+        method: Method,
+        path: String,
+        media: Media,
+        body: Bytes,
+    ) -> BoxFuture<'_, Result<Bytes>> {
         async move {
             let is_write = method != Method::GET;
             let _slot = if is_write { self.write_slots.acquire().await.ok() } else { None };
+            let wait = self.pace.as_ref().filter(|_| is_write).map(|it| it.book(Instant::now()));
+            if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
+                tokio::time::sleep(wait).await;
+            }
             let mut tries = 0;
             loop {
                 if is_write && !self.fence.is_open() {
                     return Err(Error::NotLeader);
                 }
                 let exchange = async {
-                    let (head, body) =
-                        self.send(&method, &path, content_type, &body).await?.into_parts();
+                    let (head, body) = self.send(&method, &path, media, &body).await?.into_parts();
                     Ok((head, self.collect(body).await?))
                 };
                 let (head, reply) = self.in_time(exchange).await?;
@@ -165,7 +199,7 @@ impl Client {
     pub(crate) async fn stream(&self, path: &str) -> Result<Body> {
         self.in_time(async {
             let (head, body) =
-                self.send(&Method::GET, path, JSON, &Bytes::new()).await?.into_parts();
+                self.send(&Method::GET, path, Media::of(JSON), &Bytes::new()).await?.into_parts();
             if head.status.is_success() {
                 return Ok(body);
             }
@@ -186,13 +220,14 @@ impl Client {
         &self,
         method: &Method,
         path: &str,
-        content_type: &str,
+        media: Media,
         body: &Bytes,
     ) -> Result<Response<Body>> {
         let request = Request::builder()
             .method(method)
             .uri(path)
-            .header(header::CONTENT_TYPE, content_type)
+            .header(header::CONTENT_TYPE, media.sent)
+            .header(header::ACCEPT, media.accepted)
             .header(header::USER_AGENT, "sirdar")
             .body(Body::from(body.clone()))
             .map_err(|cause| Error::Malformed {

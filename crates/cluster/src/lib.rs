@@ -4,10 +4,12 @@
 
 mod cache;
 mod client;
+mod config_maps;
 mod error;
 mod fence;
 pub mod health;
 mod list;
+mod pace;
 mod queue;
 mod records;
 mod scope;
@@ -28,7 +30,7 @@ use sirdar_api::core::Object;
 pub use store::Store;
 use tokio::sync::OnceCell;
 use watch::Watch;
-pub use writes::{Deletion, Severity};
+pub use writes::{Deletion, Severity, write_all};
 
 /// The work of one part of the control plane. It does nothing until polled, and stops when dropped.
 pub type Part = futures::future::BoxFuture<'static, anyhow::Result<()>>;

@@ -4,7 +4,7 @@ use std::{any::Any, marker::PhantomData, sync::Arc};
 
 use bytes::Bytes;
 use serde::Serialize;
-use sirdar_api::core::{Key, Object};
+use sirdar_api::core::{ConfigMap, Key, Object, Revision};
 
 use crate::{
     Client, Deletion, Result,
@@ -130,6 +130,16 @@ impl<T: Object> Store<T> {
         let object = self.cache.parse(&write.await?)?;
         self.cache.written(&object);
         Ok(typed(&object))
+    }
+}
+
+impl Store<ConfigMap> {
+    /// See [`Client::write_config_map`].
+    pub async fn write(&self, map: &ConfigMap, over: Option<Revision>) -> Result<()> {
+        let metadata = self.client.write_config_map(map, over).await?;
+        let written: Entry = Arc::new(ConfigMap { metadata, data: map.data.clone() });
+        self.cache.written(&written);
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use bytes::Bytes;
+use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
 use http::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -15,6 +16,19 @@ use crate::{
 
 const MERGE_PATCH: &str = "application/merge-patch+json";
 const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
+
+/// A quarter of what a client may have in flight, and enough to keep the API server busy.
+const WRITES_FOR_ONE_JOB: usize = 16;
+
+/// Makes the writes of one job a few at a time, so that those of others need not queue behind them all.
+///
+/// It stops at the first failure.
+pub fn write_all<'a, T: Send + 'a, F: Future<Output = Result<T>> + Send + 'a>(
+    writes: impl Iterator<Item = F>,
+) -> BoxFuture<'a, Result<()>> {
+    let writes = stream::iter(Vec::from_iter(writes)).buffer_unordered(WRITES_FOR_ONE_JOB);
+    writes.map_ok(drop).try_collect().boxed()
+}
 
 /// How to delete an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

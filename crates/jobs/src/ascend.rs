@@ -120,7 +120,9 @@ impl Manifest for AscendJob {
             scheduler: &self.spec.scheduler_name,
             faults: Settings::read(|key| meta.labels.get(key), |key| meta.annotations.get(key)),
             restart_limit: run.backoff_limit.and_then(|limit| limit.try_into().ok()),
-            deadline: seconds_after(self.status.start_time, run.active_deadline_seconds),
+            started: self.status.start_time,
+            lifetime: run.active_deadline_seconds,
+            retries_shown: 0,
         };
         Ok(Box::new(Ascend { manifest: self, job, framework, format }))
     }

@@ -8,7 +8,10 @@ use sirdar_api::{
     recovery::hot_switch,
 };
 
-use crate::job::{Dialect, Job, PodContext, Role};
+use crate::{
+    job::{Dialect, Job, PodContext, Role},
+    plan::NewPod,
+};
 
 /// The JSON of a pod. Whatever is not edited stays as the user wrote it.
 #[derive(Clone, Debug)]
@@ -33,23 +36,17 @@ impl Draft {
         pod
     }
 
-    /// The pod for one seat of the role, or the backup of the pod `source` that has that seat.
-    pub fn for_seat(
-        &self,
-        dialect: &dyn Dialect,
-        (role, index): (&Role, u16),
-        (name, source): (&str, Option<&str>),
-        context: &PodContext,
-    ) -> Value {
+    /// One pod of the role.
+    pub fn for_seat(&self, dialect: &dyn Dialect, new: &NewPod, context: &PodContext) -> Value {
         let mut pod = self.clone();
-        *member(member(&mut pod.0, "metadata"), "name") = name.into();
-        pod.annotate(RANK, role.rank(index));
-        if let Some(source) = source {
+        *member(member(&mut pod.0, "metadata"), "name") = new.name.as_str().into();
+        pod.annotate(RANK, new.rank);
+        if let Some(source) = new.source {
             pod.annotate(hot_switch::IN_FLOW, true);
             pod.annotate(hot_switch::POD_TYPE, hot_switch::BACKUP);
             pod.annotate(hot_switch::SOURCE_NAME, source);
         }
-        dialect.dress(&mut pod, role, index, context);
+        dialect.dress(&mut pod, new.role, new.index, context);
         pod.0
     }
 

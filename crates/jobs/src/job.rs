@@ -70,7 +70,11 @@ pub struct Job<'a> {
     pub scheduler: &'a str,
     pub faults: Settings,
     pub restart_limit: Option<u32>,
-    pub deadline: Option<Timestamp>,
+    /// When its status says that it began, and the seconds that it may last.
+    pub started: Option<Timestamp>,
+    pub lifetime: Option<i64>,
+    /// The restarts by policy that its status shows.
+    pub retries_shown: u32,
 }
 
 /// Pods made from one template: a replica type or a task.

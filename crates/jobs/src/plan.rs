@@ -1,5 +1,6 @@
 //! Decides what a running job needs next. Nothing here reads the cluster or the clock.
 
+mod adoption;
 mod events;
 mod hot_switch;
 mod roster;
@@ -12,11 +13,11 @@ pub use roster::{Member, Presence};
 use serde_json::Value;
 use sirdar_api::{
     core::{Phase, Pod, Timestamp},
-    recovery::{Cause, Fault, Progress, Record, Restart},
+    recovery::{Cause, Fault, Progress, Record, Restart, unknown_values},
 };
 use sirdar_cluster::Deletion;
 
-use crate::job::{Dialect, Ending, Role};
+use crate::job::{Dialect, Ending, Role, seconds_after};
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
@@ -29,6 +30,8 @@ pub struct Scene<'a> {
     /// Whether the scheduler has let the job's PodGroup into its queue.
     pub admitted: bool,
     pub gang_is_broken: bool,
+    /// Whether another controller began the job.
+    pub inherited: bool,
     pub now: Timestamp,
 }
 
@@ -51,6 +54,7 @@ pub struct Plan<'a> {
 pub struct NewPod<'a> {
     pub role: &'a Role<'a>,
     pub index: u16,
+    pub rank: u32,
     pub name: String,
     /// For a backup, the pod that it stands by for.
     pub source: Option<&'a str>,
@@ -126,7 +130,7 @@ impl Report {
 pub fn plan<'a>(dialect: &'a dyn Dialect, scene: &'a Scene<'a>, stored: &Record) -> Plan<'a> {
     let (job, now) = (dialect.job(), scene.now);
     let mut plan = Plan { record: stored.clone(), ..Plan::default() };
-    let progress = plan.record.progress.get_or_insert_default();
+    let progress = plan.record.progress.get_or_insert_with(|| adoption::first_progress(job, scene));
     progress.limit = job.restart_limit;
     let exists =
         |name: &str, index| job.roles.iter().any(|role| role.name == name && index < role.replicas);
@@ -136,6 +140,9 @@ pub fn plan<'a>(dialect: &'a dyn Dialect, scene: &'a Scene<'a>, stored: &Record)
     let was_waiting = std::mem::take(&mut progress.waiting);
 
     let before = Roster::new(dialect, scene.members, stored);
+    let crashes = before.seats.iter().filter_map(|seat| seat.pod()).map(events::container_restarts);
+    let crashes = adoption::own_crashes(progress, crashes.fold(0, u32::saturating_add));
+    let deadline = seconds_after(job.started.max(progress.adoption.map(|it| it.at)), job.lifetime);
     let judged = Judge {
         dialect,
         scene,
@@ -146,9 +153,7 @@ pub fn plan<'a>(dialect: &'a dyn Dialect, scene: &'a Scene<'a>, stored: &Record)
     }
     .run();
     plan.report = report(dialect, &before, &plan.record);
-    let crashes = before.seats.iter().filter_map(|seat| seat.pod()).map(events::container_restarts);
-    let crashes = crashes.fold(0, u32::saturating_add);
-    let is_late = job.deadline.is_some_and(|deadline| has_come(deadline, now, &mut plan.wake));
+    let is_late = deadline.is_some_and(|deadline| has_come(deadline, now, &mut plan.wake));
     let ending = (judged.err())
         .or_else(|| dialect.outcome(&plan.report))
         .or_else(|| dialect.exhausted(&plan.record, crashes))
@@ -203,12 +208,18 @@ fn staff<'a>(
         restart_time(&plan.record).is_none_or(|at| has_come(at, scene.now, &mut plan.wake));
     let may_create =
         cleared && rested && (scene.admitted || plan.record.count > 0 || !scene.members.is_empty());
-    let (mut up, mut whole) = (0, cleared);
+    let (mut up, mut whole, ranks) = (0, cleared, adoption::Ranks::of(roster, &progress));
     for seat in &roster.seats {
         let (settled, phase) = (seat.is_settled(&progress), seat.pod().map(|pod| pod.status.phase));
         if may_create && seat.is_vacant() && seat.leaver.is_none() && !settled {
-            let name = job.pod_name(seat.role, seat.index);
-            plan.create.push(NewPod { role: seat.role, index: seat.index, name, source: None });
+            let (name, rank) = (job.pod_name(seat.role, seat.index), ranks.for_new_pod(seat));
+            plan.create.push(NewPod {
+                role: seat.role,
+                index: seat.index,
+                rank,
+                name,
+                source: None,
+            });
         }
         hot_switch::step(job, seat, plan);
         up += u32::from(settled || phase == Some(Phase::Running));
@@ -303,6 +314,7 @@ fn report(dialect: &dyn Dialect, roster: &Roster, record: &Record) -> Report {
     if let Some(restart) = record.current() {
         report.standing = Standing::Restarting(restart.to_string());
     }
+    report.notes.extend(unknown_values(&job.meta.labels));
     if job.faults.in_process {
         let by = if job.faults.by_pod { "pod" } else { "job" };
         report.notes.push(format!(

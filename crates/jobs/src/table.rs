@@ -10,7 +10,6 @@ use std::{
     time::Duration,
 };
 
-use futures::future::try_join_all;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
@@ -19,7 +18,7 @@ use sirdar_api::{
     core::{ConfigMap, Key, Kind, Meta, Pod, PodSpec, Strings, Timestamp},
     rank_table::{self, Flaw, Format, INITIALIZING, KEY, Table},
 };
-use sirdar_cluster::{Result, Store};
+use sirdar_cluster::{Result, Store, write_all};
 
 use crate::plan::TablePods;
 
@@ -195,7 +194,7 @@ impl Tables {
             .iter()
             .filter(is_stale)
             .map(|pod| crate::annotate(&self.pods, pod, json!({MOUNTED_VERSION: version})));
-        try_join_all(touches).await.map(drop)
+        write_all(touches).await
     }
 
     /// Notes a job that needs no more tables, so that its file is removed with it all the same.

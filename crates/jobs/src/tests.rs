@@ -1,5 +1,6 @@
 //! A cluster in memory, in which plans are carried out until nothing is left to do.
 
+mod adoption;
 mod ascend;
 mod chaos;
 mod volcano;
@@ -28,6 +29,7 @@ struct World {
     now: Timestamp,
     wake: Option<Timestamp>,
     created: u32,
+    inherited: bool,
 }
 
 fn template(chips: u32) -> Value {
@@ -59,6 +61,7 @@ impl World {
             now,
             wake: None,
             created: 0,
+            inherited: false,
         };
         world.settle();
         world
@@ -104,6 +107,7 @@ impl World {
                     members: &members,
                     admitted: true,
                     gang_is_broken: false,
+                    inherited: self.inherited,
                     now: self.now,
                 };
                 let plan = plan(&*dialect, &scene, &self.record);
@@ -130,12 +134,7 @@ impl World {
                 };
                 for (new, _) in plan.create.iter().zip(&mut left) {
                     let draft = Draft::of_role(dialect.job(), new.role);
-                    let mut pod = draft.for_seat(
-                        &*dialect,
-                        (new.role, new.index),
-                        (&new.name, new.source),
-                        &context,
-                    );
+                    let mut pod = draft.for_seat(&*dialect, new, &context);
                     self.created += 1;
                     pod["metadata"]["uid"] = format!("{:012}", self.created).into();
                     pod["metadata"]["creationTimestamp"] = json!(self.now);

@@ -101,7 +101,9 @@ impl Manifest for VolcanoJob {
             scheduler,
             faults,
             restart_limit: None,
-            deadline: None,
+            started: None,
+            lifetime: None,
+            retries_shown: self.status.retry_count,
         };
         let (policies, plugins) =
             (Policies::read("spec", &spec.policies)?, Plugins::read(&spec.plugins)?);
@@ -149,7 +151,7 @@ fn check_settings(spec: &Spec) -> Result<(), Invalid> {
     match spec
         .volumes
         .iter()
-        .position(|it| it.volume_claim_name.is_empty() == it.volume_claim.is_none())
+        .position(|it| it.volume_claim_name.is_empty() && it.volume_claim.is_none())
     {
         Some(n) => Err(invalid(
             format_args!("spec.volumes[{n}]"),
@@ -219,7 +221,8 @@ impl Volcano<'_> {
     /// The job's claims, with the specs of those that are made for it.
     fn claims(&self) -> impl Iterator<Item = (String, &str, Option<&Value>)> {
         self.spec.volumes.iter().enumerate().map(|(position, volume)| {
-            let made = volume.volume_claim.as_ref();
+            // Volcano leaves the spec in place when it writes down the name of the claim that it made.
+            let made = volume.volume_claim.as_ref().filter(|_| volume.volume_claim_name.is_empty());
             let name = made.map_or(volume.volume_claim_name.clone(), |_| {
                 format!("{}-pvc-{position}", self.job.meta.name)
             });

@@ -12,10 +12,10 @@ use fleet::Fleet;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use sirdar_api::{
-    assignment::holdings,
-    core::{ConfigMap, Key, Kind, Meta, Owner, Pod, Timestamp},
+    core::{ConfigMap, Key, Kind, Meta, Owner, Pod, Resources, Timestamp},
     group::PodGroup,
     recovery::{JobRecord, Record},
+    report::ChipKind,
 };
 use sirdar_cluster::{Cluster, Result, Scope, Store, WorkQueue, health::Health};
 
@@ -130,14 +130,7 @@ impl Driver {
             let is_news = old.is_some()
                 || latest.record.current().is_some_and(|restart| restart.began > started);
             if let (true, Some(new)) = (is_news, new) {
-                let chips = || {
-                    driver
-                        .pods_of(&job_of(&new.metadata))
-                        .iter()
-                        .flat_map(|pod| holdings(pod))
-                        .flatten()
-                        .count()
-                };
+                let chips = || driver.chips_of(&job_of(&new.metadata));
                 driver.metrics.observe(old.map_or(&none, |old| &old.record), &new.record, chips);
             }
             if latest.record.count > 0 || latest.record.verdict.is_some() {
@@ -190,6 +183,18 @@ impl Driver {
     fn pods_on(&self, node: &str) -> Vec<Arc<Pod>> {
         let keys = self.residents.lock().get(node).cloned().unwrap_or_default();
         keys.iter().filter_map(|key| self.pods.get(key)).collect()
+    }
+
+    /// The whole chips that a job asks for. Its group knows, even while its pods are gone.
+    fn chips_of(&self, job: &Job) -> i64 {
+        let chips = |asked: &Resources| -> i64 {
+            let whole = asked.iter().filter(|(name, _)| ChipKind::from_resource(name).is_some());
+            whole.map(|(_, amount)| amount).fold(0, i64::saturating_add)
+        };
+        let of_pods = self.pods_of(job).into_iter().map(|pod| chips(&pod.spec.requests()));
+        let groups = self.groups.owned_by(&job.uid);
+        let of_groups = groups.iter().map(|group| chips(&group.spec.min_resources));
+        of_groups.fold(of_pods.fold(0, i64::saturating_add), i64::max)
     }
 
     fn pods_of(&self, job: &Job) -> Vec<Arc<Pod>> {

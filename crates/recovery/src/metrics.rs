@@ -11,7 +11,10 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use sirdar_api::{core::Timestamp, recovery::Record};
+use sirdar_api::{
+    core::Timestamp,
+    recovery::{Cause, Record},
+};
 
 #[derive(Clone)]
 pub struct Metrics {
@@ -49,22 +52,62 @@ impl Metrics {
             "1 while a burst of faults stops evictions",
             metrics.breaker_open.clone(),
         );
+        // A counter that first shows at 1 has no increase for an alert to see.
+        Cause::ALL.into_iter().for_each(|cause| _ = metrics.restarts_by(cause));
         metrics
     }
 
     /// Counts what has happened between two versions of a job's record.
-    pub fn observe(&self, old: &Record, new: &Record, chips: impl FnOnce() -> usize) {
-        let begun = new.restarts.iter().filter(|restart| restart.number > Some(old.count));
-        for fault in begun.filter_map(|restart| restart.faults.first()) {
-            self.restarts.get_or_create(&[("cause", fault.cause.name())]).inc();
+    pub fn observe(&self, old: &Record, new: &Record, chips: impl Fn() -> i64) {
+        let (ended_before, now) =
+            (old.count.saturating_sub(old.current().is_some().into()), Timestamp::now());
+        for restart in new.restarts.iter().filter(|restart| restart.number > Some(ended_before)) {
+            if let Some(fault) = restart.faults.first().filter(|_| restart.number > Some(old.count))
+            {
+                self.restarts_by(fault.cause).inc();
+            }
+            let seconds = restart.time_lost(now).as_secs_f64();
+            if restart.ended.is_some() {
+                self.chip_hours_lost.inc_by(seconds * chips() as f64 / 3600.0);
+            }
+            if restart.resumed {
+                self.recovery_seconds.observe(seconds);
+            }
         }
-        let Some(was_open) = old.current() else { return };
-        if let Some(over) =
-            new.restarts.iter().find(|restart| restart.number == was_open.number && restart.resumed)
-        {
-            let seconds = over.time_lost(Timestamp::now()).as_secs_f64();
-            self.recovery_seconds.observe(seconds);
-            self.chip_hours_lost.inc_by(seconds * chips() as f64 / 3600.0);
+    }
+
+    fn restarts_by(&self, cause: Cause) -> Counter {
+        self.restarts.get_or_create(&[("cause", cause.name())]).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use sirdar_api::{core::Pod, recovery::Fault};
+
+    use super::*;
+
+    #[test]
+    fn each_restart_is_counted_once_whether_or_not_the_job_resumed_and_whatever_was_seen() {
+        let at = |minutes| Timestamp::UNIX_EPOCH + Duration::from_mins(minutes);
+        let fault = |cause| Fault::new(cause, &Pod::default(), "");
+        let mut versions = vec![Record::default(); 4];
+        for (skipped, record) in versions.iter_mut().enumerate().skip(1) {
+            record.begin(fault(Cause::CardUnhealthy), [].into_iter(), at(0));
+            if skipped > 1 {
+                record.begin(fault(Cause::PodFailed), [].into_iter(), at(30));
+            }
+        }
+        versions[3].end(true, at(90));
+        for seen in [&[0, 1, 1, 2, 3, 3][..], &[0, 3]] {
+            let metrics = Metrics::register(&mut Registry::default());
+            for pair in seen.windows(2) {
+                metrics.observe(&versions[pair[0]], &versions[pair[1]], || 16);
+            }
+            let counts = Cause::ALL.map(|cause| metrics.restarts_by(cause).get());
+            assert_eq!((counts.iter().sum(), metrics.chip_hours_lost.get()), (2, 24.0));
         }
     }
 }

@@ -26,7 +26,7 @@ mod wait;
 
 pub use commands::Output;
 pub use daemon::Daemon;
-pub use measure::Usage;
+pub use measure::{Usage, metric};
 pub use objects::documents;
 pub use rig::{Rig, Setup};
 pub use shared::{shared, skip};

@@ -2,12 +2,15 @@
 
 use std::{
     fs,
+    net::SocketAddr,
     time::{Duration, Instant},
 };
 
 use serde_json::json;
 use sirdar_api::core::{ConfigMap, Key};
 use sirdar_cluster::Cluster;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{Kind, OrFail, Rig, Scope};
 
@@ -41,6 +44,15 @@ impl Usage {
             peak_memory_mib: mib("VmHWM:"),
         }
     }
+}
+
+/// The value of one series on a server's `/metrics`, named with its labels as it is there.
+pub async fn metric(server: SocketAddr, series: &str) -> Option<f64> {
+    let (mut socket, mut page) =
+        (tokio::net::TcpStream::connect(server).await.ok()?, String::new());
+    socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.ok()?;
+    socket.read_to_string(&mut page).await.ok()?;
+    page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }
 
 impl Rig {

@@ -128,7 +128,7 @@ impl ClusterInfo {
                 tracing::warn!("{NODES} lacks {left_out} nodes: {overflow}");
             }
             wrote |= present.as_ref().is_none_or(|present| present.data != map.data);
-            self.maps.put(&map, present.as_deref()).await?;
+            self.maps.put(map, present.as_deref()).await?;
         }
         Ok(wrote)
     }

@@ -1,10 +1,11 @@
 //! Making a ConfigMap what it should be.
 
-use anyhow::Context;
-use serde::Serialize;
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
 use serde_json::json;
 use sirdar_api::{
-    core::{ConfigMap, Kind, Meta, Revision, Strings},
+    core::{ConfigMap, Key, Kind, Meta, Revision},
     report::SYSTEM_NAMESPACE,
 };
 use sirdar_cluster::{Cluster, Scope, Store};
@@ -15,6 +16,8 @@ pub struct ConfigMaps {
     pub store: Store<ConfigMap>,
     cluster: Cluster,
     label: &'static str,
+    /// The latest write to each ConfigMap, while it is under way.
+    writing: Arc<Mutex<HashMap<Key, Arc<ConfigMap>>>>,
 }
 
 impl ConfigMaps {
@@ -26,7 +29,7 @@ impl ConfigMaps {
     ) -> sirdar_cluster::Result<Self> {
         let store =
             cluster.watch_in(Scope::all().namespace(namespace).label(label, "true")).await?;
-        Ok(Self { store, cluster: cluster.clone(), label })
+        Ok(Self { store, cluster: cluster.clone(), label, writing: Arc::default() })
     }
 
     /// One of them in the system namespace, with a single key.
@@ -44,12 +47,22 @@ impl ConfigMaps {
     /// Writes `wanted` unless `present` is the same already. Fails with a conflict if `present` is out of date.
     ///
     /// Labels and annotations of others are lost in a write, but do not cause one.
-    pub async fn put(&self, wanted: &ConfigMap, present: Option<&ConfigMap>) -> anyhow::Result<()> {
-        match present.filter(|present| !self.store.is_leaving(present)) {
-            Some(present) if is_up_to_date(present, wanted) => Ok(()),
-            Some(present) => self.replace(wanted, present).await,
-            None => self.create(wanted).await,
+    pub async fn put(&self, wanted: ConfigMap, present: Option<&ConfigMap>) -> anyhow::Result<()> {
+        let present = present.filter(|present| !self.store.is_leaving(present));
+        if present.is_some_and(|present| is_up_to_date(present, &wanted)) {
+            return Ok(());
         }
+        let (key, wanted) = (wanted.metadata.key(), Arc::new(wanted));
+        self.writing.lock().insert(key.clone(), wanted.clone());
+        let written = self.write(&wanted, present.map(|it| it.metadata.resource_version)).await;
+        self.writing.lock().remove(&key);
+        written
+    }
+
+    /// For a listener of the store: whether a change is one of our own writes, and so no news.
+    pub fn echo_test(&self) -> impl Fn(&ConfigMap) -> bool + Send + 'static {
+        let writing = self.writing.clone();
+        move |map| writing.lock().get(&map.metadata.key()).is_some_and(|it| is_up_to_date(map, it))
     }
 
     /// Deletes this very version, so that whoever has just taken the ConfigMap over keeps it.
@@ -67,35 +80,15 @@ impl ConfigMaps {
         }
     }
 
-    async fn replace(&self, wanted: &ConfigMap, present: &ConfigMap) -> anyhow::Result<()> {
-        self.store
-            .replace(
-                &wanted.metadata.key(),
-                &Body::new(wanted, Some(present.metadata.resource_version)),
-            )
-            .await?;
-        Ok(())
-    }
-
-    async fn create(&self, wanted: &ConfigMap) -> anyhow::Result<()> {
-        let (namespace, body) = (&wanted.metadata.namespace, Body::new(wanted, None));
-        let Err(error) = self.store.create(namespace, &body).await else { return Ok(()) };
-        if error.is_not_found() && namespace == SYSTEM_NAMESPACE {
-            let made = self
-                .cluster
-                .create(Kind::NAMESPACE, "", &json!({"metadata": {"name": namespace}}))
-                .await;
-            if made.as_ref().is_err_and(|error| !error.is_conflict()) {
-                made.with_context(|| format!("namespace {namespace} is missing: create it"))?;
-            }
-            return Ok(self.store.create(namespace, &body).await.map(drop)?);
-        }
+    async fn write(&self, wanted: &ConfigMap, over: Option<Revision>) -> anyhow::Result<()> {
+        let Err(error) = self.store.write(wanted, over).await else { return Ok(()) };
         // Without the label, the store will never show it.
-        if error.is_conflict()
+        if over.is_none()
+            && error.is_conflict()
             && let Some(present) = self.cluster.get::<ConfigMap>(&wanted.metadata.key()).await?
             && present.metadata.labels.get(self.label) != Some("true")
         {
-            return self.replace(wanted, &present).await;
+            return Ok(self.store.write(wanted, Some(present.metadata.resource_version)).await?);
         }
         Err(error.into())
     }
@@ -110,36 +103,4 @@ fn is_up_to_date(present: &ConfigMap, wanted: &ConfigMap) -> bool {
             .iter()
             .all(|(key, value)| present.metadata.labels.get(key) == Some(value))
         && ours.eq(wanted.metadata.annotations.iter())
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Body<'a> {
-    api_version: &'a str,
-    kind: &'a str,
-    metadata: BodyMeta<'a>,
-    data: &'a Strings,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct BodyMeta<'a> {
-    name: &'a str,
-    labels: &'a Strings,
-    annotations: &'a Strings,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    resource_version: Option<Revision>,
-}
-
-impl<'a> Body<'a> {
-    fn new(map: &'a ConfigMap, resource_version: Option<Revision>) -> Self {
-        let Meta { name, labels, annotations, .. } = &map.metadata;
-        let metadata = BodyMeta { name, labels, annotations, resource_version };
-        Self {
-            api_version: Kind::CONFIG_MAP.version,
-            kind: Kind::CONFIG_MAP.kind,
-            metadata,
-            data: &map.data,
-        }
-    }
 }

@@ -55,14 +55,18 @@ pub struct Listening {
 /// Why a job gets no hot switch, if it does not.
 pub fn unavailable(group: &PodGroup) -> Option<&'static str> {
     let labels = &group.metadata.labels;
-    if SubHealthyStrategy::parse(labels.get(SUB_HEALTHY_STRATEGY)) != SubHealthyStrategy::HotSwitch
-    {
+    if !is_asked_for(group) {
         return Some(IN_PROCESS_IS_OFF);
     }
     let can_migrate = labels
         .get(job_label::FRAMEWORK)
         .is_some_and(|framework| [PYTORCH, MINDSPORE].contains(&framework));
     (!can_migrate).then_some("a hot switch needs the label framework: pytorch or mindspore")
+}
+
+fn is_asked_for(group: &PodGroup) -> bool {
+    SubHealthyStrategy::parse(group.metadata.labels.get(SUB_HEALTHY_STRATEGY))
+        == SubHealthyStrategy::HotSwitch
 }
 
 impl HotSwitch {
@@ -111,18 +115,25 @@ impl HotSwitch {
     }
 
     async fn reconcile(&self, id: String) -> Outcome {
-        if !self
-            .jobs
-            .group(&id)
-            .is_some_and(|group| group.metadata.annotations.contains_key(State::ANNOTATION))
-        {
+        let is_concerned = |group: Arc<PodGroup>| {
+            is_asked_for(&group) || group.metadata.annotations.contains_key(State::ANNOTATION)
+        };
+        if !self.jobs.group(&id).is_some_and(is_concerned) {
             return Ok(None);
         }
-        let Some((state, job)) =
-            self.update(&id, |state, facts| Some(plan::advance(state, facts))).await?
-        else {
-            return Ok(None);
+        let mut obstacle = None;
+        let advance = |state: &State, facts: &Facts| {
+            let next = plan::advance(state, facts);
+            obstacle = plan::obstacle(&next, facts);
+            Some(next)
         };
+        let Some((state, job)) = self.update(&id, advance).await? else { return Ok(None) };
+        if let Some(why) = obstacle.filter(|_| is_asked_for(&job.group)) {
+            self.jobs
+                .cluster
+                .event(POD_GROUP, &job.group.metadata, Severity::Warning, "HotSwitchWaits", &why)
+                .await;
+        }
         let Some(switch) = state.switch else { return Ok(None) };
         for (pod, mut metadata) in plan::marks(&switch, &job.pods) {
             metadata["uid"] = json!(pod.metadata.uid);

@@ -4,7 +4,7 @@ mod rules;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use rules::Change;
 pub use rules::Invalid;
@@ -136,7 +136,8 @@ impl PublicFaults {
         let _writing = self.writing.lock().await;
         let updates: Vec<_> =
             changes.iter().map(|(node, changes)| self.update(node, changes)).collect();
-        stream::iter(updates).buffer_unordered(WRITES_AT_ONCE).try_for_each(async |_| Ok(())).await
+        let outcomes = stream::iter(updates).buffer_unordered(WRITES_AT_ONCE).collect::<Vec<_>>();
+        outcomes.await.into_iter().try_for_each(|outcome| outcome.map(drop))
     }
 
     async fn expire(&self, node: String) -> Outcome {
@@ -168,10 +169,7 @@ impl PublicFaults {
         );
         if !ledger.0.is_empty() {
             self.ledgers
-                .put(
-                    &self.ledgers.single(&name, Ledger::KEY, &ledger.to_json()),
-                    present.as_deref(),
-                )
+                .put(self.ledgers.single(&name, Ledger::KEY, &ledger.to_json()), present.as_deref())
                 .await?;
         } else if let Some(map) = present {
             store.delete(&map, Deletion::Graceful).await?;

@@ -4,7 +4,7 @@ pub mod plan;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures::future::try_join_all;
+use futures::future::join_all;
 use parking_lot::Mutex;
 use sirdar_api::{
     core::{ConfigMap, Key},
@@ -72,9 +72,12 @@ impl Summaries {
         let (queue, blocked) = (WorkQueue::clone(&self.queue), self.blocked.clone());
         let unblock = move || blocked.lock().iter().for_each(|id| queue.add(id.clone()));
         let (queue, unblock_too) = (WorkQueue::clone(&self.queue), unblock.clone());
+        let is_echo = self.maps.echo_test();
         self.maps.store.on_change(move |old, new| {
-            let owners = old.into_iter().chain(new).filter_map(|map| Summary::owner(map));
-            owners.for_each(|(id, _)| queue.add(id.to_owned()));
+            let [was, is] = [old, new].map(|map| Some(Summary::owner(map?)?.0));
+            let writer = is.filter(|_| new.is_some_and(|new| is_echo(new)));
+            let concerned = [was, is].into_iter().filter(|id| *id != writer).flatten();
+            concerned.for_each(|id| queue.add(id.to_owned()));
             if old.is_some() {
                 unblock_too();
             }
@@ -154,15 +157,14 @@ impl Summaries {
                 present.truncate(1);
             }
         }
-        let parts: Vec<_> = summary.parts().zip(present).collect();
-        // The first part says how many there are, so it is written last.
-        for parts in [parts.get(1..), parts.get(..1)].into_iter().flatten() {
-            try_join_all(
-                parts.iter().map(|(wanted, present)| self.maps.put(wanted, present.as_deref())),
-            )
-            .await?;
-        }
-        self.delete_parts(&summary, parts.len()).await?;
+        let mut writes = (summary.parts().zip(&present))
+            .map(|(wanted, present)| self.maps.put(wanted, present.as_deref()))
+            .collect::<Vec<_>>();
+        // The first part says how many there are, so it is written last. No write is dropped half way.
+        let first = writes.remove(0);
+        join_all(writes).await.into_iter().collect::<anyhow::Result<()>>()?;
+        first.await?;
+        self.delete_parts(&summary, present.len()).await?;
         if previous != Some(&summary) {
             let news = summary
                 .problem

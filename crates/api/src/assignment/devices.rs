@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Malformed;
+use crate::report::or_default;
 use crate::{core::Meta, report::ChipKind};
 
 /// The value of [`Devices::key`]. Members are in MindCluster's order.
@@ -37,7 +38,7 @@ pub struct Device {
     #[serde(
         rename = "levelList",
         skip_serializing_if = "Vec::is_empty",
-        deserialize_with = "or_empty"
+        deserialize_with = "or_default"
     )]
     pub levels: Vec<Level>,
 }
@@ -48,7 +49,7 @@ pub struct Device {
 pub struct Level {
     pub level: u8,
     /// By port type: `UB`, `UBOE`, `UBG` or `ROCE`.
-    #[serde(deserialize_with = "or_empty")]
+    #[serde(deserialize_with = "or_default")]
     pub info: BTreeMap<String, NetElement>,
 }
 
@@ -59,7 +60,7 @@ pub struct NetElement {
     pub net_instance_id: String,
     pub net_type: String,
     pub net_attr: String,
-    #[serde(deserialize_with = "or_empty")]
+    #[serde(deserialize_with = "or_default")]
     pub rank_addr_list: Vec<RankAddress>,
 }
 
@@ -68,7 +69,7 @@ pub struct NetElement {
 pub struct RankAddress {
     pub addr_type: String,
     pub addr: String,
-    #[serde(deserialize_with = "or_empty")]
+    #[serde(deserialize_with = "or_default")]
     pub ports: Vec<String>,
     pub plane_id: String,
 }
@@ -95,13 +96,6 @@ impl Devices {
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("all keys are text")
     }
-}
-
-/// Go writes an empty list or map as `null`.
-fn or_empty<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(
-    input: D,
-) -> Result<T, D::Error> {
-    Ok(Option::deserialize(input)?.unwrap_or_default())
 }
 
 #[cfg(test)]

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::core::Timestamp;
+
 /// The job controller's part of a [`Record`](super::Record).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -21,6 +23,23 @@ pub struct Progress {
     pub judged: u32,
     /// When each event that a policy's timeout is waiting on was first seen, in Unix milliseconds.
     pub waiting: BTreeMap<String, i64>,
+    /// Present if another controller began the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adoption: Option<Adoption>,
+}
+
+/// What is not held against a job, because the controller that began it did not mind.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Adoption {
+    pub at: Timestamp,
+    /// Those that its present pods had by then.
+    pub container_restarts: u32,
+}
+
+impl Adoption {
+    /// Annotation of the PodGroup of a job that Sirdar began, and that needs no adoption.
+    pub const NEEDLESS: &str = "sirdar/begun-here";
 }
 
 /// A set of (role, index), stored as runs: `{"worker": [[0, 4999]]}`.

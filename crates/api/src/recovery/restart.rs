@@ -116,6 +116,15 @@ impl fmt::Display for Fault {
 }
 
 impl Cause {
+    pub const ALL: [Self; 6] = [
+        Self::NodeUnhealthy,
+        Self::CardUnhealthy,
+        Self::SubHealthFault,
+        Self::PodFailed,
+        Self::PodDeleted,
+        Self::Policy,
+    ];
+
     pub fn is_hardware(self) -> bool {
         matches!(self, Self::NodeUnhealthy | Self::CardUnhealthy | Self::SubHealthFault)
     }

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use sirdar_api::{
     ascend_job::TRACKER_SERVICE,
     core::{Key, Kind, Meta, Service},
-    group::{POD_GROUP, PodGroup},
-    recovery::{ON, PROCESS_RECOVER, RECOVER_STRATEGY},
+    group::{DEFAULT_QUEUE, POD_GROUP, PodGroup},
+    recovery::{Adoption, ON, PROCESS_RECOVER, RECOVER_STRATEGY},
 };
 use sirdar_cluster::{Deletion, Result};
 
@@ -32,13 +32,15 @@ struct AttachedSpec {
 
 impl Driver {
     /// Creates the job's PodGroup, or keeps it in step with the job.
-    pub(super) async fn sync_group(&self, job: &Job<'_>) -> Result<Arc<PodGroup>> {
+    pub(super) async fn sync_group(&self, job: &Job<'_>, has_begun: bool) -> Result<Arc<PodGroup>> {
         let key = Key::new(&job.meta.namespace, job.group_name());
-        let (mut labels, annotations) = (job.meta.labels.to_map(), job.meta.annotations.to_map());
+        let (mut labels, mut annotations) =
+            (job.meta.labels.to_map(), job.meta.annotations.to_map());
         if annotations.contains_key(RECOVER_STRATEGY) {
             labels.entry(PROCESS_RECOVER.to_owned()).or_insert_with(|| ON.to_owned());
         }
         let Some(group) = self.groups.get(&key) else {
+            annotations.extend((!has_begun).then(|| (Adoption::NEEDLESS.into(), "true".into())));
             let body = json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": job.group});
             return self
                 .groups
@@ -48,10 +50,15 @@ impl Driver {
         // Others may label the group too, so nothing is taken away.
         let lacks =
             |(key, value): (&String, &String)| group.metadata.labels.get(key) != Some(value);
-        if group.spec == job.group && !labels.iter().any(lacks) {
+        let mut wanted = job.group.clone();
+        // Volcano's CRD fills this in.
+        if wanted.queue.is_empty() && group.spec.queue == DEFAULT_QUEUE {
+            wanted.queue = DEFAULT_QUEUE.to_owned();
+        }
+        if group.spec == wanted && !labels.iter().any(lacks) {
             return Ok(group);
         }
-        let spec = merge_patch(&json!(group.spec), json!(job.group));
+        let spec = merge_patch(&json!(group.spec), json!(wanted));
         self.groups.patch(&key, &json!({"metadata": {"labels": labels}, "spec": spec})).await
     }
 

@@ -1,8 +1,7 @@
 //! One turn of a job that is over: cleans up, and deletes the job when its time has come.
 
-use futures::future::try_join_all;
 use sirdar_api::core::{Key, Kind, Meta, Phase, Pod, Timestamp};
-use sirdar_cluster::{Deletion, Outcome};
+use sirdar_cluster::{Deletion, Outcome, write_all};
 
 use super::{Driver, time_until};
 use crate::{
@@ -47,8 +46,7 @@ impl Driver {
                 Meta { name: name.clone(), namespace: meta.namespace.clone(), ..Meta::default() };
             self.cluster.delete(Kind::SERVICE, &service, Deletion::Graceful).await?;
         }
-        try_join_all(going.into_iter().map(|pod| self.pods.delete(pod, Deletion::Graceful)))
-            .await?;
+        write_all(going.into_iter().map(|pod| self.pods.delete(pod, Deletion::Graceful))).await?;
 
         let remaining = members.iter().filter(|member| member.presence != Presence::Remembered);
         let remaining: Vec<_> = remaining.map(|member| &*member.pod).collect();

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use futures::future::try_join_all;
 use sirdar_api::{
     core::{Key, Timestamp},
     group::{DEFAULT_QUEUE, GroupPhase, PodGroup},
-    recovery::{JobRecord, Record},
+    recovery::{Adoption, JobRecord, Record},
 };
-use sirdar_cluster::{Deletion, Error, Outcome, Severity};
+use sirdar_cluster::{Deletion, Error, Outcome, Severity, write_all};
 
 use super::{Driver, is_leftover, time_until};
 use crate::{
@@ -20,7 +20,6 @@ use crate::{
 
 /// Pods made in one turn, so that a big job neither starves others nor goes on long after it is deleted.
 const PODS_PER_TURN: usize = 1024;
-const WRITES_IN_FLIGHT: usize = 16;
 /// A Queue that is applied together with its job may be seen a moment after it.
 const WAIT_FOR_QUEUE: Duration = Duration::from_secs(3);
 /// A turn takes time for each pod, so a big job rests in proportion while its pods' events pile up.
@@ -74,12 +73,15 @@ impl Driver {
                 }
             };
         }
-        let group = self.sync_group(job).await;
+        let group = self.sync_group(job, has_begun).await;
         let phase = group.as_ref().map_or(GroupPhase::Pending, |group| group.status.phase);
         let scene = Scene {
             members,
             admitted: phase != GroupPhase::Pending,
             gang_is_broken: phase == GroupPhase::Unknown,
+            inherited: group.as_ref().map_or(has_begun, |group| {
+                !group.metadata.annotations.contains_key(Adoption::NEEDLESS)
+            }),
             now,
         };
         let mut plan = plan(&*dialect, &scene, record);
@@ -174,9 +176,8 @@ impl Driver {
     }
 
     async fn write_pods(&self, dialect: &dyn Dialect, plan: &Plan<'_>) -> Result<(), Halt> {
-        let deletions =
-            try_join_all(plan.delete.iter().map(|(pod, how)| self.pods.delete(pod, *how)));
-        let marks = try_join_all(
+        let deletions = write_all(plan.delete.iter().map(|(pod, how)| self.pods.delete(pod, *how)));
+        let marks = write_all(
             plan.annotate
                 .iter()
                 .map(|(pod, marks)| crate::annotate(&self.pods, pod, marks.clone())),
@@ -225,7 +226,7 @@ impl Driver {
             }
         }
         let deletions =
-            try_join_all(leftovers.iter().map(|pod| self.pods.delete(pod, Deletion::Graceful)));
+            write_all(leftovers.iter().map(|pod| self.pods.delete(pod, Deletion::Graceful)));
         deletions.await.map_err(|error| Halt::Blocked("PodCreateFailed", error.into()))?;
         Ok(free)
     }
@@ -241,14 +242,12 @@ impl Driver {
             return Ok(());
         };
         let draft = Draft::of_role(job, role);
-        let create = |position: usize| {
-            let new = pods[position];
-            let pod = draft.for_seat(dialect, (role, new.index), (&new.name, new.source), context);
-            async move { self.pods.create_strictly(&job.meta.namespace, &pod).await }
+        let create = async |new: &NewPod<'_>| {
+            let pod = draft.for_seat(dialect, new, context);
+            self.pods.create_strictly(&job.meta.namespace, &pod).await?;
+            Ok(self.pods_created.inc())
         };
-        let created = stream::iter(0..pods.len()).map(create).buffer_unordered(WRITES_IN_FLIGHT);
-        let counted = created.try_for_each(|_| std::future::ready(Ok(_ = self.pods_created.inc())));
-        counted.await.map_err(|error| {
+        write_all(pods.iter().map(|new| create(new))).await.map_err(|error: Error| {
             Halt::of("PodCreateFailed", &format!("{}.template", role.field), error)
         })
     }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use futures::future::try_join_all;
 use serde_json::json;
 use sirdar_api::{
     ascend_job::delivery::WORKLOAD_NAME,
@@ -10,7 +9,7 @@ use sirdar_api::{
     core::{Key, Kind, Meta, Pod, PodSpec, Workload},
     group::steering::RING_CONTROLLER,
 };
-use sirdar_cluster::{Outcome, Severity};
+use sirdar_cluster::{Outcome, Severity, write_all};
 
 use super::{Driver, KINDS, Subject};
 use crate::{
@@ -19,6 +18,8 @@ use crate::{
 };
 
 const TEMPLATE_HASH: &str = "pod-template-hash";
+/// How much of its owner's name the API server keeps in a name that it generates.
+const LONGEST_STEM: usize = 58;
 
 /// The name of the Deployment or StatefulSet that a pod belongs to.
 pub fn name_of(pod: &Meta) -> Option<&str> {
@@ -55,7 +56,8 @@ impl Driver {
 
     async fn sync_workload(&self, kind: Kind, workload: &Workload) -> Outcome {
         let meta = &workload.metadata;
-        let mut pods = self.pods.with_prefix(&meta.namespace, "");
+        let stem = &meta.name[..meta.name.floor_char_boundary(LONGEST_STEM)];
+        let mut pods = self.pods.with_prefix(&meta.namespace, stem);
         pods.retain(|pod| {
             name_of(&pod.metadata) == Some(&meta.name)
                 && workload.spec.selector.matches(&pod.metadata.labels)
@@ -75,7 +77,7 @@ impl Driver {
         let ranks = ranks
             .into_iter()
             .map(|(pod, rank)| crate::annotate(&self.pods, pod, json!({RANK: rank.to_string()})));
-        try_join_all(ranks).await?;
+        write_all(ranks).await?;
         self.tables.refresh_mounts(&delivery, &staying).await?;
         Ok(delivery.retry.then_some(RETRY))
     }

@@ -1,8 +1,11 @@
 //! The job controller's steps of a hot switch. Each follows from the marks on the pods, so none is lost in a crash.
 
 use serde_json::json;
-use sirdar_api::recovery::hot_switch::{
-    BACKUP_NAME, CONTROLLER_REQUEST, CREATE, IN_FLOW, POD_TYPE, SOURCE_NAME,
+use sirdar_api::{
+    assignment,
+    recovery::hot_switch::{
+        BACKUP_NAME, CONTROLLER_REQUEST, CREATE, IN_FLOW, POD_TYPE, SOURCE_NAME,
+    },
 };
 use sirdar_cluster::Deletion;
 
@@ -32,6 +35,7 @@ pub fn step<'a>(job: &Job, seat: &Seat<'a>, plan: &mut Plan<'a>) {
             plan.create.push(NewPod {
                 role: seat.role,
                 index: seat.index,
+                rank: assignment::rank(&holder.pod.metadata).unwrap_or(seat.role.rank(seat.index)),
                 name,
                 source: Some(holder.name()),
             });

@@ -349,3 +349,11 @@ fn a_backup_inherits_its_seat_and_takes_it_without_a_restart() {
     assert_eq!((world.state(), world.pods.len()), ("Running", 3));
     assert!(world.pods["worker-0"]["metadata"]["annotations"]["inHotSwitchFlow"].is_null());
 }
+
+#[test]
+fn a_misspelt_setting_is_named_in_the_status() {
+    let labels = json!({"fault-scheduling": "Force", "pod-rescheduling": "off"});
+    let world = World::running(job(json!({"metadata": {"labels": labels}})));
+    let note = r#"Label fault-scheduling is ignored: "Force" is none of off, force, grace,"#;
+    assert!(world.status().1.contains(note) && !world.status().1.contains("pod-rescheduling"));
+}

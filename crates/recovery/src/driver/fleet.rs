@@ -137,13 +137,7 @@ impl Driver {
         let saved = match map {
             Some(_) => self.stored_breaker.patch(&key, &body).await,
             None => self.stored_breaker.create(&key.namespace, &body).await,
-        };
-        if saved.as_ref().is_err_and(|error| error.is_not_found()) && map.is_none() {
-            self.cluster
-                .create(Kind::NAMESPACE, "", &json!({"metadata": {"name": key.namespace}}))
-                .await?;
-        }
-        let saved = saved?;
+        }?;
         match (old.is_open(), new.is_open()) {
             (false, true) => {
                 let since = Timestamp::now().strftime("%F %T UTC");

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use serde_json::json;
 use sirdar_api::{
     ascend_job,
@@ -11,7 +10,7 @@ use sirdar_api::{
     recovery::{POD_STATUS, Record, Settings, Verdict, reset_config},
     volcano_job,
 };
-use sirdar_cluster::{Outcome, Result, Severity};
+use sirdar_cluster::{Outcome, Result, Severity, write_all};
 
 use super::{Driver, Job, owner_of};
 use crate::{
@@ -20,7 +19,6 @@ use crate::{
     reset::Notice,
 };
 
-const DELETIONS_IN_FLIGHT: usize = 16;
 /// A turn takes time for each pod, so a big job rests in proportion while its pods' events pile up.
 const REST_PER_POD: Duration = Duration::from_micros(20);
 /// The owners that get Events. For any other, the Event goes to a pod.
@@ -97,14 +95,8 @@ impl Driver {
             self.cluster.event(Kind::POD, &pod.metadata, Severity::Warning, "PodUnhealthy", &fault.to_string()).await;
             Result::<()>::Ok(())
         });
-        try_join_all(marks).await?;
-        let delete =
-            |position: usize| self.pods.delete(plan.delete[position].0, plan.delete[position].1);
-        stream::iter(0..plan.delete.len())
-            .map(delete)
-            .buffer_unordered(DELETIONS_IN_FLIGHT)
-            .try_collect()
-            .await
+        write_all(marks).await?;
+        write_all(plan.delete.iter().map(|(pod, how)| self.pods.delete(pod, *how))).await
     }
 
     /// Writes a notice to the job's `reset-config`, if the user has made one.

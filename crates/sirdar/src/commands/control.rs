@@ -2,8 +2,9 @@
 
 mod scheduler;
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 
+use sirdar_cluster::Cluster;
 use sirdar_control::{Options, PartName};
 
 use crate::runtime::{self, ClusterArgs};
@@ -20,6 +21,9 @@ pub struct Args {
     /// Run only these of scheduler, jobs, tracker, recovery and serving
     #[arg(long, value_delimiter = ',', value_name = "PARTS")]
     only: Vec<PartName>,
+    /// The most writes a second to the API server [default: as many as it takes, 64 at a time]
+    #[arg(long, value_name = "WRITES")]
+    api_qps: Option<NonZeroU32>,
     /// Where the tracker serves gRPC
     #[arg(long, value_name = "ADDR", default_value_t = Options::default().grpc)]
     grpc: SocketAddr,
@@ -98,6 +102,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     runtime::block_on(async {
         let stop = runtime::stop_signal()?;
-        sirdar_control::run(args.cluster.connect().await?, options, stop).await
+        let cluster = Cluster::new(args.cluster.connect().await?.paced(args.api_qps));
+        sirdar_control::run(cluster, options, stop).await
     })
 }

@@ -1,5 +1,6 @@
 //! Jobs and their recovery, on a real API server.
 
+mod adoption;
 mod breaker;
 mod controller;
 mod manifests;

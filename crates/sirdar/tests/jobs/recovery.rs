@@ -1,9 +1,12 @@
 //! Recovery in the lab: faults in simulated chips, through the agent, the scheduler and the job controller.
 
 use sirdar_api::{
+    core::Timestamp,
     group::homes,
     recovery::{Cause, Scope as Reach},
 };
+
+use sirdar_testkit::{Port, metric};
 
 use super::*;
 
@@ -147,7 +150,7 @@ async fn jobs_recover_from_chip_faults_and_failed_pods() {
 
 /// Reports a node as sub-healthy, as a public fault of its storage does.
 async fn degrade(rig: &Rig, node: &str) {
-    let influence = json!([{"nodeName": node, "deviceIds": [0]}]);
+    let influence = json!([{"nodeName": node, "deviceIds": [0, 1, 2, 3, 4, 5, 6, 7]}]);
     let (id, time) = (format!("degraded-{node}"), 1_800_000_000_000_i64);
     let fault = json!({"faultId": id, "faultType": "NPU", "faultCode": "010001001", "faultTime": time, "assertion": "occur", "influence": influence});
     let request = json!({"id": id, "timestamp": time, "version": "1.0", "resource": "fd-online", "faults": [fault]});
@@ -211,4 +214,47 @@ async fn jobs_leave_sub_healthy_nodes_and_widen_when_there_is_no_room() {
     rig.fault(&[node(&new[2]), "1", "--clear"]).await;
     rig.sirdar(&["chip", "release", node(&new[2]), "1"]).await;
     assert_eq!(recovered(&rig, &job, 2, &new).await.2, [true; 3]);
+}
+
+#[tokio::test]
+async fn only_the_job_that_asks_leaves_a_sub_healthy_node_and_the_cost_is_on_record() {
+    let (rig, http) = (Rig::lab(BIN, "910b=2").no_control().start().await, Port::any().unwrap());
+    let _control = rig.control(&["--http", &http.address().to_string(), "--api-qps", "500"]).await;
+    let mut jobs = Vec::new();
+    for (name, labels) in [
+        ("leaves", "fault-scheduling=grace subHealthyStrategy=forceExit process-recover-enable=on"),
+        ("ignores", "fault-scheduling=force subHealthyStrategy=ignore"),
+        ("has-no-agent", "fault-scheduling=force subHealthyStrategy=hotSwitch"),
+    ] {
+        jobs.push(running(&rig, ACJOB, labelled(acjob(name, 1, template(1)), labels), 2).await);
+    }
+    let (ailing, (leaves, old)) = (node(&jobs[0].1[0]), &jobs[0]);
+    assert!(jobs.iter().flat_map(|(_, pods)| pods).all(|pod| node(pod) == ailing));
+    degrade(&rig, ailing).await;
+    let (history, new, replaced) = recovered(&rig, leaves, 1, old).await;
+    assert!(replaced == [true, true] && new.iter().all(|pod| node(pod) != ailing));
+    reaches(&rig, leaves, "Running", "In-process recovery is not available").await;
+    event(&rig, &format!("has-no-agent-{}", uid(&jobs[2].0)), "is sub-healthy, but no PyTorch")
+        .await;
+    for (job, old) in &jobs[1..] {
+        assert_eq!(recovered(&rig, job, 0, old).await.2, [false, false]);
+    }
+
+    let lost = history.time_lost(Timestamp::now()).as_secs_f64();
+    let why = rig.sirdar(&["why", "job/leaves"]).await.success();
+    assert!(why.contains("Restarts: 1. Time lost: ") && why.contains("is sub-healthy"), "{why}");
+    let value = async |name| metric(http.address(), name).await;
+    eventually("the metrics", async || {
+        value("sirdar_recovery_seconds_count").await.filter(|it| *it == 1.0)
+    })
+    .await;
+    for (name, wanted) in [
+        (r#"sirdar_job_restarts_total{cause="SubHealthFault"}"#, 1.0),
+        (r#"sirdar_job_restarts_total{cause="CardUnhealthy"}"#, 0.0),
+        ("sirdar_recovery_seconds_sum", lost),
+        ("sirdar_chip_hours_lost_total", 2.0 * lost / 3600.0),
+    ] {
+        let found = value(name).await.unwrap();
+        assert!((found - wanted).abs() <= wanted / 10.0, "{name} is {found}, not {wanted}");
+    }
 }

@@ -177,6 +177,8 @@ async fn cluster_info_frees_no_chip_of_a_bad_report_and_says_when_it_overflows()
     site.write_report(0, &report_with(None).replace("Ascend910-1", "Ascend910-2")).await;
     assert!(site.event("BadReport").await.contains("check code of DeviceInfoCfg"));
     free_chips_are(&site, "").await;
+    let all = Client::new(&site, site.grpc).call(GET, &json!({})).await;
+    assert_eq!(all["faultSignal"]["nodeFaultInfo"][0]["faultLevel"], "UnHealthy");
     site.write_report(0, &report_with(None)).await;
 
     let switch = SwitchReport::new(&[(SwitchFault::default(), "Separate")], 1).to_json();

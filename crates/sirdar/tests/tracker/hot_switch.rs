@@ -120,6 +120,7 @@ async fn a_switch_goes_on_across_a_restart_of_the_tracker() {
 async fn a_backup_that_never_runs_is_given_up() {
     let site = Site::start(&["--backup-timeout", "4s"]).await;
     let job = ailing_job(&site).await;
+    assert!(site.event("HotSwitchWaits").await.contains("no PyTorch or MindSpore training agent"));
     let signals = register(&Client::new(&site, site.grpc), &job.id).await;
     add_backup(&site, &job).await;
     action(&signals, "stop switch").await;

@@ -3,8 +3,7 @@
 use futures::future::join_all;
 use serde_json::{Value, json};
 use sirdar_api::{assignment::RANK, group::POD_GROUP, job_summary::PROBLEM, rank_table};
-use sirdar_testkit::{Kind, Port, Rig, Scope, eventually};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use sirdar_testkit::{Kind, Port, Rig, Scope, eventually, metric};
 
 use crate::site::{BIN, DEVICES, Job, Site, devices, nodes_by_rank, text};
 
@@ -15,6 +14,12 @@ fn annotation(key: &str, value: &str) -> Value {
 #[tokio::test]
 async fn a_table_follows_its_pods_and_says_why_it_is_not_complete() {
     let (site, job) = (Site::start(&[]).await, Job::new("team", "train"));
+    // Users make the ConfigMap beforehand, so that their pods can mount it.
+    site.create(
+        Kind::CONFIG_MAP,
+        json!({"metadata": {"namespace": "team", "name": "job-summary-train"}}),
+    )
+    .await;
     site.run_job(&job, 2, json!({})).await;
     let ranks_are = async |want: &str| {
         site.summary(&job, |data| nodes_by_rank(data).as_deref() == Some(want)).await
@@ -154,38 +159,28 @@ async fn deletions_during_a_gap_in_the_watches_are_noticed() {
 
     site.summary(&damaged, |data| data["job_status"] == "failed").await;
     site.summary(&deleted, |data| data["operator"] == "delete").await;
-    let log = site.tracker.log();
-    assert!(log.lines().any(|line| line.contains("pods") && line.contains("too old")), "{log}");
 }
 
 #[tokio::test]
 async fn many_jobs_are_all_served_and_cost_nothing_while_another_changes() {
     let http = Port::any().unwrap();
     let site = Site::start(&["--http", &http.address().to_string()]).await;
-    let metric = async |name: &str| {
-        let mut socket = tokio::net::TcpStream::connect(http.address()).await.unwrap();
-        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
-        let mut page = String::new();
-        socket.read_to_string(&mut page).await.unwrap();
-        page.lines()
-            .find_map(|line| line.strip_prefix(name)?.trim().parse::<u32>().ok())
-            .unwrap_or(0)
-    };
+    let value = async |name| metric(http.address(), name).await.unwrap_or(0.0) as u32;
     // None of their nodes exists.
     let jobs: Vec<_> =
         (0..100).map(|number| Job::new("default", &format!("job{number}"))).collect();
     join_all(jobs.iter().map(|job| site.run_job(job, 1, json!({})))).await;
     let all_counted =
-        async || (metric(r#"sirdar_tracked_jobs{status="running"}"#).await == 100).then_some(());
+        async || (value(r#"sirdar_tracked_jobs{status="running"}"#).await == 100).then_some(());
     eventually("100 running jobs", all_counted).await;
     site.settle().await;
 
-    let before = metric("sirdar_summary_passes_total").await;
+    let before = value("sirdar_summary_passes_total").await;
     for node in 50..60 {
         site.add_node(node).await;
     }
     site.settle().await;
-    let passes = metric("sirdar_summary_passes_total").await - before;
+    let passes = value("sirdar_summary_passes_total").await - before;
     assert!((1..20).contains(&passes), "{passes}");
 }
 

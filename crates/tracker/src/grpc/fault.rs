@@ -105,12 +105,9 @@ impl fault_server::Fault for Server {
         if id.is_empty() {
             self.gate.cluster_wide(&caller, Action::Read).await?;
             self.gate.charge(&caller, COSTLY)?;
-            let nodes = self
-                .jobs
-                .health
-                .list()
-                .into_iter()
-                .filter(|(_, it)| it.reported || !it.faulty_parts.is_empty());
+            let nodes = self.jobs.health.list().into_iter().filter(|(_, it)| {
+                it.reported || it.problem.is_some() || !it.faulty_parts.is_empty()
+            });
             return result(
                 "Succeed",
                 Some(signal(

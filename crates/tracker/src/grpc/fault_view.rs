@@ -46,7 +46,8 @@ pub fn devices(
             fault_level: level.clone(),
         });
     }
-    if health.presence != Presence::Ready {
+    // Running pods are judged by the last good report, but nobody is told that such a node is fit.
+    if health.presence != Presence::Ready || (chips.is_none() && health.problem.is_some()) {
         devices.entry((ALL.to_owned(), NODE)).or_default().status = Status::Unhealthy;
     }
     devices.retain(|_, device| device.status > Status::Healthy || !device.codes.is_empty());

@@ -133,6 +133,22 @@ pub fn hear(state: &State, report: Report, facts: &Facts) -> Option<State> {
     })
 }
 
+/// Why a sub-healthy pod stays where it is, if there is one and no switch is under way or ruled out for good.
+pub fn obstacle(state: &State, facts: &Facts) -> Option<String> {
+    if state.switch.is_some() || state.disabled.is_some() {
+        return None;
+    }
+    let pod = affected(facts).into_iter().max_by_key(|pod| assignment::rank(&pod.metadata))?;
+    let why = match assignment::rank(&pod.metadata) {
+        Some(0) => "the pod of rank 0 is never switched",
+        _ if state.agent != Agent::Registered || !facts.may_begin => {
+            "no PyTorch or MindSpore training agent is subscribed to the Recover service"
+        }
+        _ => "the job is not running with a complete rank table",
+    };
+    Some(format!("Pod {} is sub-healthy, but {why}", pod.metadata.name))
+}
+
 /// The changes to pods' metadata that the step calls for and that have not been made yet.
 pub fn marks<'a>(switch: &Switch, pods: &'a [Arc<Pod>]) -> Vec<(&'a Pod, Value)> {
     let source = find(pods, &switch.source);
@@ -189,9 +205,8 @@ fn begin(state: &State, facts: &Facts) -> Option<State> {
         return None;
     }
     let rank = |pod: &Pod| assignment::rank(&pod.metadata);
-    let mut affected = members(facts.pods);
-    affected.retain(|pod| pod.status.phase == Phase::Running && !pod.metadata.is_terminating());
-    affected.retain(|pod| rank(pod) > Some(0) && (facts.is_sub_healthy)(pod));
+    let mut affected = affected(facts);
+    affected.retain(|pod| rank(pod) > Some(0));
     if affected.len() > MOST_AFFECTED {
         let why = format!(
             "{} of its pods were sub-healthy at once, and {MOST_AFFECTED} is the most",
@@ -208,6 +223,17 @@ fn begin(state: &State, facts: &Facts) -> Option<State> {
         deadline_ms: after(facts.now_ms, facts.timeouts.backup),
     };
     Some(State { switch: Some(switch), ..state.clone() })
+}
+
+/// The running members on sub-healthy hardware.
+fn affected<'a>(facts: &Facts<'a>) -> Vec<&'a Pod> {
+    let mut pods = members(facts.pods);
+    pods.retain(|pod| {
+        pod.status.phase == Phase::Running
+            && !pod.metadata.is_terminating()
+            && (facts.is_sub_healthy)(pod)
+    });
+    pods
 }
 
 fn step_to(state: &State, step: Step, facts: &Facts) -> State {
