@@ -3,9 +3,10 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use parking_lot::Mutex;
+use serde::Deserialize;
 use sirdar_api::{
     chip_state,
-    core::{ConfigMap, Key, Node, Object, Pod},
+    core::{ConfigMap, Key, Kind, Meta, Node, Object, Pod, Strings},
     report,
 };
 use sirdar_cluster::{Cluster, Scope, Store};
@@ -39,8 +40,19 @@ pub struct Watched {
     pub node: One<Node>,
     pub state: One<ConfigMap>,
     pub report: One<ConfigMap>,
-    pub fault_config: One<ConfigMap>,
+    pub fault_config: One<FaultConfig>,
 }
+
+/// The operator's ConfigMap of fault tables. kubectl files one that is not UTF-8 as binary.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FaultConfig {
+    pub metadata: Meta,
+    pub data: Strings,
+    pub binary_data: Strings,
+}
+
+sirdar_api::object!(FaultConfig, Kind::CONFIG_MAP);
 
 /// A watch on a single object, which need not exist.
 pub struct One<T> {

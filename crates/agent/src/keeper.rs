@@ -16,6 +16,7 @@ use tokio::{
 };
 
 use crate::{
+    Mode,
     agent::{Agent, ask},
     tenants, time,
     view::Status,
@@ -40,6 +41,9 @@ pub struct Keeper {
     complaints: BTreeMap<String, Complaint>,
     /// Whether the warden has a good version of each of the two fault tables.
     tables_known: [bool; 2],
+    /// The mode of a node with no label that says otherwise.
+    default_mode: Mode,
+    mode_changed: bool,
 }
 
 struct Complaint {
@@ -55,11 +59,12 @@ enum Done {
 type Running<'a> = FuturesUnordered<BoxFuture<'a, Done>>;
 
 impl Keeper {
+    /// Returns when the node is to be in another mode.
     pub async fn run(mut self, agent: &Agent) -> anyhow::Result<()> {
         let timings = agent.config.timings;
         let (mut polls, mut searches) = (every(timings.poll), every(timings.rediscover));
         let (mut view, mut running) = (agent.view.subscribe(), Running::new());
-        loop {
+        while !self.mode_changed {
             let wake = self.step(agent, &mut running);
             tokio::select! {
                 biased;
@@ -75,6 +80,7 @@ impl Keeper {
                 () = time::sleep_until(wake) => {}
             }
         }
+        Ok(())
     }
 
     /// Lets the warden decide, shows the result, and starts its jobs. Returns when it wants to be woken.

@@ -44,24 +44,34 @@ pub fn run(
         // Probes are answered from the first moment, since the driver may take minutes to come up.
         let server = metrics::Server::bind(&config).await?;
         let exporter = server.exporter();
-        let work = async {
-            let (agent, keeper) = keeper::start(config, driver, cluster).await?;
-            exporter.attach(&agent);
-            let parts: FuturesUnordered<_> = FuturesUnordered::from_iter([
-                keeper.run(&agent).boxed(),
-                tenants::follow(&agent).boxed(),
-                slices::tend(&agent).boxed(),
-                plugin::serve(&agent).boxed(),
-                publish::report(&agent).boxed(),
-                publish::record(&agent).boxed(),
-                publish::node(&agent).boxed(),
-                publish::pods(&agent).boxed(),
-                publish::events(&agent).boxed(),
-                mirror::run(&agent).boxed(),
-            ]);
-            parts.try_collect::<()>().await
-        };
-        tokio::try_join!(server.run(), work).map(drop)
+        tokio::try_join!(server.run(), work(config, driver, cluster, &exporter)).map(drop)
     }
     .boxed()
+}
+
+async fn work(
+    config: Config,
+    driver: Arc<dyn Driver>,
+    cluster: Cluster,
+    exporter: &metrics::Exporter,
+) -> anyhow::Result<()> {
+    loop {
+        let (agent, keeper) =
+            keeper::start(config.clone(), driver.clone(), cluster.clone()).await?;
+        exporter.attach(&agent);
+        let parts = [
+            keeper.run(&agent).boxed(),
+            tenants::follow(&agent).boxed(),
+            slices::tend(&agent).boxed(),
+            plugin::serve(&agent).boxed(),
+            publish::report(&agent).boxed(),
+            publish::record(&agent).boxed(),
+            publish::node(&agent).boxed(),
+            publish::pods(&agent).boxed(),
+            publish::events(&agent).boxed(),
+            mirror::run(&agent).boxed(),
+        ];
+        // Only the keeper ends well, when the node's mode has changed. All then starts anew, as after a crash.
+        FuturesUnordered::from_iter(parts).try_next().await?;
+    }
 }

@@ -5,7 +5,7 @@ mod links;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, OnceLock, Weak},
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
@@ -48,7 +48,7 @@ pub struct Server {
 /// Reads the chips when somebody asks, and never otherwise.
 #[derive(Default)]
 pub struct Exporter {
-    agent: OnceLock<Weak<Agent>>,
+    agent: Mutex<Weak<Agent>>,
     samples: Cache<Sample>,
     links: Cache<Links>,
 }
@@ -113,7 +113,7 @@ impl Server {
 
 impl Exporter {
     pub fn attach(&self, agent: &Arc<Agent>) {
-        let _ = self.agent.set(Arc::downgrade(agent));
+        *self.agent.lock() = Arc::downgrade(agent);
     }
 }
 
@@ -170,7 +170,7 @@ fn sample(driver: &dyn Driver, chip: Address) -> Sample {
 }
 
 async fn scrape(State(exporter): State<Arc<Exporter>>) -> Response {
-    let Some(agent) = exporter.agent.get().and_then(Weak::upgrade) else {
+    let Some(agent) = exporter.agent.lock().upgrade() else {
         return (
             StatusCode::SERVICE_UNAVAILABLE,
             "the agent is waiting for the driver or the cluster\n",

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use sirdar_api::{
+    core::Node,
+    node_info::label,
     report::VENDOR,
     vnpu::{self, fuyao},
 };
@@ -27,6 +29,19 @@ pub struct Unit {
     pub chip: PhysicalId,
     /// The operator's slice that it is, if it is one.
     pub slice: Option<u32>,
+}
+
+/// The mode that the node's label asks for, or else `default`.
+pub fn mode_of(node: &Node, default: Mode, hardware: &Hardware) -> Result<Mode, String> {
+    let Some(word) = node.metadata.labels.get(label::MODE) else { return Ok(default) };
+    let mode = word.parse().and_then(|mode| refusal(mode, hardware).map_or(Ok(mode), Err));
+    mode.map_err(|cause| format!("the node's label {} is ignored: {cause}", label::MODE))
+}
+
+/// The resources that the node still has from an agent in any mode.
+pub fn advertised(node: &Node, hardware: &Hardware) -> Vec<String> {
+    let all = [hardware.kind().resource(), vnpu::NPU_CORE, fuyao::NUMBER];
+    all.into_iter().filter(|it| node.status.capacity.amount(it) > 0).map(str::to_owned).collect()
 }
 
 /// Why a node cannot run in a mode.

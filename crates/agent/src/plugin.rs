@@ -44,8 +44,12 @@ pub async fn serve(agent: &Arc<Agent>) -> anyhow::Result<()> {
         if stock != last {
             last = stock;
             let resources = offer::offers(agent.config.mode, now.hardware(), &now.cuts).into_keys();
+            // The kubelet would go on counting the units of an earlier mode for five minutes.
+            let earlier =
+                agent.watched.node.get().map(|node| offer::advertised(&node, now.hardware()));
             servers.extend(
                 resources
+                    .chain(earlier.unwrap_or_default())
                     .filter(|it| served.insert(it.clone()))
                     .map(|it| keep_registered(agent, it)),
             );

@@ -28,7 +28,8 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_secs(1);
-const SAVE_TRIES: u32 = 5;
+/// How long a write is tried again. A pod whose slice cannot be recorded fails for good.
+const SAVE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Cutter {
@@ -270,7 +271,7 @@ impl Cutter {
 
     async fn save(&self, agent: &Agent) -> Result<(), String> {
         let owned = self.owned.as_ref().ok_or("the stored list has not been read")?;
-        let mut tries = 0;
+        let (began, mut pause) = (Instant::now(), Duration::from_millis(10));
         loop {
             let stored = agent.watched.state.get();
             if OwnedSlices::read(&stored.clone().unwrap_or_default())
@@ -281,11 +282,14 @@ impl Cutter {
             }
             let data = Map::from_iter([(OwnedSlices::KEY.to_owned(), owned.to_json().into())]);
             let metadata = json!({"labels": {chip_state::LABEL: "true"}});
-            tries += 1;
             match publish::put(&agent.watched.state, stored.as_deref(), metadata, data).await {
-                // The chip record shares the ConfigMap.
-                Err(error) if error.is_conflict() && tries < SAVE_TRIES => {
-                    tokio::time::sleep(Duration::from_millis(10 << tries)).await;
+                // Conflicts are with the chip record, which shares the ConfigMap.
+                Err(error)
+                    if (error.is_conflict() || error.is_transient())
+                        && began.elapsed() < SAVE_PATIENCE =>
+                {
+                    tokio::time::sleep(pause).await;
+                    pause = RETRY.min(pause * 2);
                 }
                 outcome => return outcome.map_err(|error| error.to_string()),
             }

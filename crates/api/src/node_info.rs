@@ -30,6 +30,8 @@ pub mod label {
     pub const SOFT_SHARE: &str = "huawei.com/scheduler.chip1softsharedev.enable";
     /// The driver's count of one chip's AI CPUs.
     pub const AI_CPUS: &str = "sirdar/ai-cpus";
+    /// An operator's choice of the agent's mode on this node, such as `dynamic`.
+    pub const MODE: &str = "sirdar/mode";
     /// Chips that have recovered and wait for an operator to remove them from here: ids joined by `.`.
     pub const RECOVER: &str = "huawei.com/Ascend910-Recover";
     /// As [`RECOVER`], for chips whose network has recovered.

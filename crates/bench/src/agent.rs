@@ -1,4 +1,4 @@
-//! The node agent: how soon a fault is known, and what the agent costs while nothing happens.
+//! The node agent: how soon a fault is known, how long admission takes, and what the agent costs while nothing happens.
 //!
 //! The real binary runs on the C stub of the driver with 16 chips, under its service account and with its default
 //! timings. MindCluster's agent needs real chips, so the peer is a bare API round trip, measured in the same run.
@@ -9,12 +9,14 @@ use std::{
 };
 
 use anyhow::Result;
+use serde_json::json;
 use sirdar_api::{
+    chip_state::ResetLists,
     core::{ConfigMap, Key},
     report::{self, ChipKind, DeviceReport},
 };
 use sirdar_cluster::Scope;
-use sirdar_driver::simulated::Fault;
+use sirdar_driver::simulated::{Cure, Fault};
 use sirdar_npu::PhysicalId;
 use sirdar_testkit::{Kind, Rig, StubNode};
 use tokio::{sync::watch, time::sleep};
@@ -79,7 +81,71 @@ pub async fn run(args: Args, sirdar: &Path) -> Result<()> {
     println!(
         "\nidle on {CHIPS} chips for {idle} s: {percent:.2}% of a core, {memory:.1} MiB resident, {written} objects written"
     );
+    drop(agent);
+
+    for (what, mode, units) in [("whole chips", "static", 1), ("soft slices", "share", 10)] {
+        let mut times = admissions(&rig, mode, units).await?;
+        times.sort();
+        let (count, median, worst) = (times.len(), times[times.len() / 2], times[times.len() - 1]);
+        println!(
+            "Allocate, filling the node with {count} {what}: p50 {:.2} ms, max {:.2} ms",
+            millis(median),
+            millis(worst)
+        );
+    }
+    drop(rig);
+    println!("the whole reset ladder in the lab: {:.1} s", ladder(sirdar).await?.as_secs_f64());
     Ok(())
+}
+
+/// The time of each `Allocate` call, as pods that ask for `units` each fill a new node.
+async fn admissions(rig: &Rig, mode: &str, units: usize) -> Result<Vec<Duration>> {
+    let node = StubNode::create(rig, mode, "a3", &[]).await;
+    let _agent = node.start_agent(rig, &["--mode", mode]).await;
+    let devices = node.devices(RESOURCE, |list| !list.devices.is_empty()).await.devices;
+    let mut times = Vec::new();
+    for (index, devices) in devices.chunks(units).enumerate() {
+        let ids: Vec<_> = devices.iter().map(|device| &*device.id).collect();
+        let (name, chip) =
+            (format!("{mode}-{index}"), ids[0].split('-').nth(1).unwrap_or_default());
+        let mut annotations = json!({RESOURCE: format!("Ascend910-{chip}")});
+        for (key, value) in [("aicoreQuota", "10"), ("hbmQuota", "1024"), ("policy", "elastic")] {
+            if units > 1 {
+                annotations[format!("huawei.com/scheduler.softShareDev.{key}")] = value.into();
+            }
+        }
+        let container =
+            json!({"name": "main", "image": "none", "resources": {"limits": {RESOURCE: units}}});
+        let spec = json!({"nodeName": mode, "containers": [container]});
+        rig.create(
+            Kind::POD,
+            json!({"metadata": {"name": name, "annotations": annotations}, "spec": spec}),
+        )
+        .await;
+        node.list_pod(&name, RESOURCE, &[]);
+        let began = Instant::now();
+        node.allocate(RESOURCE, &ids).await.map_err(anyhow::Error::msg)?;
+        times.push(began.elapsed());
+        node.list_pod(&name, RESOURCE, &ids);
+    }
+    Ok(times)
+}
+
+/// From a fault that no reset cures to the chip's place on the manual list.
+async fn ladder(sirdar: &Path) -> Result<Duration> {
+    let rig = Rig::embedded_lab(sirdar, "910b=1").await;
+    let began = Instant::now();
+    rig.simulated("910b-0")
+        .chips()
+        .raise(PhysicalId(3), Fault { cure: Cure::Never, ..Fault::default() })?;
+    rig.wait_for(Kind::NODE, "910b-0", |node| {
+        let lists = node["metadata"]["annotations"][ResetLists::ANNOTATION].as_str();
+        lists
+            .and_then(|json| ResetLists::parse(json).ok())
+            .is_some_and(|lists| !lists.manual.is_empty())
+    })
+    .await;
+    Ok(began.elapsed())
 }
 
 /// The times from a fault to the kubelet and to a watcher of the report, and then the same for its recovery.

@@ -146,6 +146,13 @@ impl Driver for Dcmi {
     }
 
     fn set_independent_dies(&self, independent: bool) -> Result<()> {
-        self.worker.run(move |library| library.set_multi_die_policy(independent.into()))
+        self.worker.run(move |library| {
+            // The call also fails if it has worked and cannot save that below /etc, as in a read-only container.
+            let is_set =
+                || library::out(|it| library.multi_die_policy(it)) == Ok(independent.into());
+            library
+                .set_multi_die_policy(independent.into())
+                .or_else(|cause| is_set().then_some(()).ok_or(cause))
+        })
     }
 }

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use super::{Keeper, Running};
 use crate::{
     agent::{Agent, Watched},
-    time,
+    offer, time,
     warden::{Notice, Reason, Warden},
 };
 
@@ -151,6 +151,10 @@ impl Keeper {
 
     fn read_node(&mut self, agent: &Agent, old: Option<&Node>, new: Option<&Node>) {
         let Some(new) = new else { return };
+        let mode = offer::mode_of(new, self.default_mode, self.warden.hardware());
+        self.mode_changed = mode.as_ref().is_ok_and(|mode| *mode != agent.config.mode);
+        self.complain(agent, label::MODE, mode.err(), false);
+
         let lists =
             new.metadata.annotations.get(ResetLists::ANNOTATION).map(ResetLists::parse).transpose();
         let complaint = lists.as_ref().err().map(|cause| format!("the node's annotation {cause}"));

@@ -30,7 +30,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// Returns once every chip's health has been read and every stored isolation is in force, so that a restart never
 /// shows a faulty chip as healthy.
 pub async fn start(
-    config: Config,
+    mut config: Config,
     driver: Arc<dyn Driver>,
     cluster: Cluster,
 ) -> anyhow::Result<(Arc<Agent>, Keeper)> {
@@ -63,6 +63,8 @@ pub async fn start(
         Record::default(),
         time::now(),
     );
+    let (default_mode, node) = (config.mode, watched.node.get().unwrap_or_default());
+    config.mode = offer::mode_of(&node, default_mode, warden.hardware()).unwrap_or(default_mode);
     if let Some(why) = offer::refusal(config.mode, warden.hardware()) {
         bail!("{why}");
     }
@@ -77,6 +79,8 @@ pub async fn start(
         lists_adopted: false,
         complaints: BTreeMap::new(),
         tables_known: [false; 2],
+        default_mode,
+        mode_changed: false,
     };
     let status: Arc<Status> = Arc::new(keeper.status());
     let view = View { status, tenants: Arc::default(), cuts: Arc::default() };

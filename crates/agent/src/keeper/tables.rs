@@ -7,11 +7,13 @@ use sirdar_api::chip_state::{FAULT_CODES, FAULT_RULES, Unreadable};
 use super::Keeper;
 use crate::{
     agent::Agent,
-    warden::{CodeTable, Customisation},
+    warden::{CodeTable, Customisation, Rules},
 };
 
 /// Where MindCluster's image has the files.
 const FOLDER: &str = "/usr/local";
+/// The keys that MindCluster's ConfigMap has.
+const KEYS: [&str; 4] = [FAULT_CODES, FAULT_RULES, "SwitchFaultCode.json", "PollInterval"];
 
 /// What came of looking for one table.
 struct Found<T> {
@@ -28,10 +30,18 @@ impl Keeper {
         if let Some(custom) = self.choose(agent, 1, FAULT_RULES, Customisation::parse) {
             self.warden.rules.custom = custom.unwrap_or_default();
         }
-        let skipped = &self.warden.rules.custom.skipped;
-        let complaint =
-            (!skipped.is_empty()).then(|| format!("{FAULT_RULES}: {}", skipped.join("; ")));
-        self.complain(agent, "skipped rules", complaint, false);
+        let Rules { table, custom } = &self.warden.rules;
+        let config = agent.watched.fault_config.get().unwrap_or_default();
+        let keys = config.data.iter().chain(config.binary_data.iter()).map(|(key, _)| key);
+        let strays = keys.filter(|key| !KEYS.contains(key)).map(|key| {
+            format!("key {key} of ConfigMap {} is not read: tables go in {FAULT_CODES} and {FAULT_RULES}", agent.watched.fault_config.key)
+        });
+        let lists = table.iter().flat_map(|table| &table.unknown_lists);
+        let lists =
+            lists.map(|name| format!("{FAULT_CODES}: {name} is skipped: it names no level"));
+        let rules = custom.skipped.iter().map(|line| format!("{FAULT_RULES}: {line}"));
+        let skipped: Vec<_> = strays.chain(lists).chain(rules).collect();
+        self.complain(agent, "skipped", (!skipped.is_empty()).then(|| skipped.join("; ")), false);
     }
 
     /// The table to use from now on, which may be none, if that is to change.
@@ -62,7 +72,10 @@ impl Keeper {
 
 fn find<T>(agent: &Agent, name: &str, parse: fn(&str) -> Result<T, Unreadable>) -> Found<T> {
     let source = &agent.watched.fault_config;
-    let in_map = source.get().and_then(|config| config.data.get(name).map(parse));
+    let config = source.get().unwrap_or_default();
+    let binary = Unreadable { key: name.to_owned(), cause: "it is not UTF-8 text".to_owned() };
+    let in_map =
+        config.data.get(name).map(parse).or(config.binary_data.get(name).map(|_| Err(binary)));
     let damage = match in_map {
         Some(Ok(table)) => return Found { table: Some(table), damage: None },
         Some(Err(cause)) => Some(format!("ConfigMap {}: {cause}", source.key)),

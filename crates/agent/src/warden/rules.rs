@@ -27,7 +27,11 @@ pub struct Rules {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct CodeTable(BTreeMap<Code, FaultLevel>);
+pub struct CodeTable {
+    levels: BTreeMap<Code, FaultLevel>,
+    /// The names in the file that are those of no list.
+    pub unknown_lists: Vec<String>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Customisation {
@@ -56,7 +60,7 @@ pub struct DurationRule {
 impl Rules {
     /// The level of one code, judged alone. `severity` is the driver's, from 0 to 3.
     pub fn level(&self, code: Code, severity: Option<u8>) -> FaultLevel {
-        if let Some(&listed) = self.table.as_ref().and_then(|table| table.0.get(&code)) {
+        if let Some(&listed) = self.table.as_ref().and_then(|table| table.levels.get(&code)) {
             return fitted(code, listed);
         }
         let untabled = self.table.is_none();
@@ -85,13 +89,15 @@ impl CodeTable {
     /// A code that is in several lists has the most severe of their levels.
     pub fn parse(json: &str) -> Result<Self, Unreadable> {
         let unreadable = |cause| Unreadable { key: FAULT_CODES.to_owned(), cause };
-        let lists: BTreeMap<String, serde_json::Value> = parse(FAULT_CODES, json)?;
+        let mut lists: BTreeMap<String, serde_json::Value> = parse(FAULT_CODES, json)?;
         let mut levels = BTreeMap::new();
         for (stem, level) in LISTS {
             for (name, network_only) in
                 [(format!("{stem}Codes"), false), (format!("{stem}NetworkCodes"), true)]
             {
-                let Some(list) = lists.get(&name).filter(|list| !list.is_null()) else { continue };
+                let Some(list) = lists.remove(&name).filter(|list| !list.is_null()) else {
+                    continue;
+                };
                 let codes = Vec::<Code>::deserialize(list)
                     .map_err(|cause| unreadable(format!("{name}: {cause}")))?;
                 // The lists come from harmless to severe, so the last one to name a code wins.
@@ -108,7 +114,7 @@ impl CodeTable {
                 "it has no code in any list such as SeparateNPUCodes".to_owned(),
             ));
         }
-        Ok(Self(levels))
+        Ok(Self { levels, unknown_lists: lists.into_keys().collect() })
     }
 }
 

@@ -105,6 +105,7 @@ host_calls! {
     device_label(logical: c_int, label: &mut abi::Label) = "dcmiv2_get_device_elabel_info";
     card_power(card: c_int, deciwatts: &mut c_int) = "dcmi_mcu_get_power_info";
     set_multi_die_policy(independent: c_int) = "dcmi_set_multi_die_policy";
+    multi_die_policy(independent: &mut c_int) = "dcmi_get_multi_die_policy";
 }
 
 chip_calls! {

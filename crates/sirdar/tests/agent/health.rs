@@ -224,8 +224,17 @@ async fn what_cannot_be_read_is_kept_and_reported_and_stops_resets_until_it_is_r
     )
     .await;
     report(&rig, name, |it| level_of(it, 1) == Some(FaultLevel::PreSeparate)).await;
-    set_tables(&rig, json!({"faultCode.json": "{}"})).await;
-    event(&rig, "StateUnreadable", "The last good table stays in use").await;
+    set_tables(&rig, json!({"faultcustomization.json": "{}", "faultCode.json": r#"{"PreSeparateNPUCodes": ["8C03A000"], "Seperate": []}"#})).await;
+    event(&rig, "StateUnreadable", "key faultcustomization.json of ConfigMap").await;
+    event(&rig, "StateUnreadable", "Seperate is skipped").await;
+    // What kubectl makes of `{}` in UTF-16.
+    rig.patch(
+        Kind::CONFIG_MAP,
+        FAULT_CONFIG,
+        json!({"data": null, "binaryData": {"faultCode.json": "//57AH0A"}}),
+    )
+    .await;
+    event(&rig, "StateUnreadable", "it is not UTF-8 text. The last good table stays in use").await;
     lab_node.chips().raise(PhysicalId(2), Fault::default()).unwrap();
     assert_eq!(
         level_of(&report(&rig, name, |it| level_of(it, 2).is_some()).await, 2),

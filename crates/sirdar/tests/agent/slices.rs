@@ -84,7 +84,7 @@ async fn hard_slices_are_cut_on_demand_and_go_with_their_pods_and_no_others_do()
 }
 
 #[tokio::test]
-async fn a_slice_whose_agent_died_while_cutting_it_is_found_and_destroyed() {
+async fn a_slice_whose_agent_died_while_cutting_it_is_destroyed_and_an_operators_is_kept() {
     let rig = Rig::bare().sirdar(BIN).without_crds().start().await;
     let node = StubNode::create(&rig, "n", "310p", &[]).await;
     node.driver.set_chip(0, "slices/100", "vir02");
@@ -97,6 +97,14 @@ async fn a_slice_whose_agent_died_while_cutting_it_is_found_and_destroyed() {
     let mut agent = node.start_agent(&rig, &["--brisk", "--mode", "dynamic"]).await;
     agent.wait_for_log("destroyed slice 101").await;
     assert_eq!(node.driver.slices(0).len(), 1);
+
+    let label = async |mode| {
+        rig.patch(Kind::NODE, "n", json!({"metadata": {"labels": {"sirdar/mode": mode}}})).await
+    };
+    label("sliced").await;
+    event(&rig, "StateUnreadable", "label sirdar/mode is ignored: unknown mode").await;
+    label("static").await;
+    node.devices("huawei.com/Ascend310P-2c", |list| list.devices.len() == 1).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -4,7 +4,10 @@ use std::fs;
 
 use futures::future::join_all;
 use serde_json::{Value, json};
-use sirdar_api::core::{Key, Pod};
+use sirdar_api::{
+    access,
+    core::{Key, Pod},
+};
 use sirdar_testkit::{Daemon, Kind, Scope, eventually};
 
 use crate::{
@@ -37,13 +40,12 @@ async fn chips_reach_their_containers_by_cdi() {
 }
 
 async fn life_of_a_node(host: &mut Host) {
-    let mut agent = start_agent(host, "static");
+    let mut agent = start_agent(host).await;
     host.wait_for_allocatable(CHIPS, 8).await;
     eight_pods_bound_at_once_each_get_their_own_chip(host).await;
     the_plugin_registers_again_with_a_new_kubelet(host).await;
     a_faulty_chip_is_reset_only_once_its_group_is_idle(host, &mut agent).await;
     each_container_of_a_pod_gets_its_part(host).await;
-    agent.stop().await;
     a_slice_is_cut_for_its_pod_and_destroyed_after_it(host).await;
 }
 
@@ -64,12 +66,13 @@ async fn eight_pods_bound_at_once_each_get_their_own_chip(host: &Host) {
 }
 
 async fn the_plugin_registers_again_with_a_new_kubelet(host: &mut Host) {
-    remove(host, &["pod-0"]).await;
     host.kubelet.kill();
     host.rig.patch_status(Kind::NODE, NODE, json!({"allocatable": {CHIPS: "0"}})).await;
     host.kubelet.restart();
     host.wait_for_allocatable(CHIPS, 8).await;
 
+    // This also waits until the kubelet has read its pods: before that it frees no device of its checkpoint.
+    remove(host, &["pod-0"]).await;
     create(host, "pod-0", json!({"containers": [container("main", CHIPS, 1)]})).await;
     bind(host, "pod-0", CHIPS, "Ascend910-5").await;
     assert_eq!(host.output("pod-0", "main").await, view_of(&[5]));
@@ -98,18 +101,30 @@ async fn a_faulty_chip_is_reset_only_once_its_group_is_idle(host: &Host, agent: 
 async fn each_container_of_a_pod_gets_its_part(host: &Host) {
     let mut init = container("init", CHIPS, 1);
     init["command"][2] = LOOK.into();
+    let mut sidecar = container("sidecar", CHIPS, 1);
+    sidecar["restartPolicy"] = "Always".into();
     let containers = [container("one", CHIPS, 1), container("two", CHIPS, 2)];
-    create(host, "several", json!({"initContainers": [init], "containers": containers})).await;
-    bind(host, "several", CHIPS, "Ascend910-2,Ascend910-4,Ascend910-6").await;
-    for (container, chips) in [("init", &[2][..]), ("one", &[2]), ("two", &[4, 6])] {
+    create(host, "several", json!({"initContainers": [init, sidecar], "containers": containers}))
+        .await;
+    bind(host, "several", CHIPS, "Ascend910-0,Ascend910-2,Ascend910-4,Ascend910-6").await;
+    // As the default scheduler leaves a pod: on a node, with no chips named.
+    create(host, "plain", json!({"nodeName": NODE, "containers": [container("main", CHIPS, 4)]}))
+        .await;
+    for (container, chips) in
+        [("init", &[0][..]), ("sidecar", &[0]), ("one", &[2]), ("two", &[4, 6])]
+    {
         assert_eq!(host.output("several", container).await, view_of(chips), "{container}");
     }
-    remove(host, &["several"]).await;
+    assert_eq!(host.output("plain", "main").await, view_of(&[1, 3, 5, 7]));
+    remove(host, &["several", "plain"]).await;
 }
 
 async fn a_slice_is_cut_for_its_pod_and_destroyed_after_it(host: &Host) {
-    let _agent = start_agent(host, "dynamic");
+    host.rig
+        .patch(Kind::NODE, NODE, json!({"metadata": {"labels": {"sirdar/mode": "dynamic"}}}))
+        .await;
     host.wait_for_allocatable(CORES, 8 * 20).await;
+    host.rig.wait_for(Kind::NODE, NODE, |node| node["status"]["capacity"][CHIPS] == "0").await;
     create(host, "slice", json!({"containers": [container("main", CORES, 5)]})).await;
     bind(host, "slice", CORES, "3-vir05_1c_16g").await;
     // The stub numbers the slices of chip 3 from 148.
@@ -124,10 +139,11 @@ async fn a_slice_is_cut_for_its_pod_and_destroyed_after_it(host: &Host) {
     .await;
 }
 
-fn start_agent(host: &Host, mode: &str) -> Daemon {
-    let args =
-        ["agent", "--node", NODE, "--mode", mode, "--handover", "cdi", "--hot-reset", "--brisk"];
-    host.rig.spawn("agent", host.rig.command(BIN.as_ref(), &args))
+async fn start_agent(host: &Host) -> Daemon {
+    let args = ["agent", "--node", NODE, "--handover", "cdi", "--hot-reset", "--brisk"];
+    let mut command = host.rig.command(BIN.as_ref(), &args);
+    command.arg("--kubeconfig").arg(host.rig.kubeconfig_as(&access::AGENT).await);
+    host.rig.spawn("agent", command)
 }
 
 /// What [`LOOK`] prints in a container that has these chips and no others.
