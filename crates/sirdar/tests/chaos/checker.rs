@@ -15,6 +15,8 @@ use sirdar_npu::PhysicalId;
 
 use crate::workload::{CHIPS, CORES};
 
+const JOBS: &str = "/apis/mindxdl.gitee.com/v1/ascendjobs";
+const SERVICES: &str = "/apis/mindcluster.huawei.com/v1/inferservicesets";
 const CORES_PER_CHIP: u32 = 8;
 /// The agent's default, for a window that is longer than any run.
 const RESET_BUDGET: usize = 3;
@@ -25,6 +27,8 @@ pub struct Checker {
     violations: Mutex<BTreeSet<String>>,
     /// By UID.
     pods: Mutex<BTreeMap<String, Value>>,
+    /// The rebuilds that each service has reported, by UID.
+    rebuilds: Mutex<BTreeMap<String, u64>>,
     /// The pods that were ever bound, and those that a kubelet rejected, with its reason.
     pub bound: Mutex<BTreeSet<String>>,
     pub rejected: Mutex<BTreeMap<String, String>>,
@@ -33,8 +37,8 @@ pub struct Checker {
 impl Checker {
     /// Checks every version of every pod, and every reset, from now on.
     pub fn start(api: kube::Client, servers: BTreeMap<String, Simulated>) -> Arc<Self> {
-        let (violations, pods, bound, rejected) = Default::default();
-        let checker = Arc::new(Self { api, servers, violations, pods, bound, rejected });
+        let (violations, pods, rebuilds, bound, rejected) = Default::default();
+        let checker = Arc::new(Self { api, servers, violations, pods, rebuilds, bound, rejected });
         let (pods, resets) = (checker.clone(), checker.clone());
         tokio::spawn(async move {
             loop {
@@ -52,6 +56,27 @@ impl Checker {
 
     pub fn resets(&self) -> usize {
         self.servers.values().map(|server| server.resets().len()).sum()
+    }
+
+    /// No crash may lose a count.
+    pub async fn check_counts(&self) {
+        let Ok(services) = self.get(SERVICES).await else { return };
+        for service in items(&services) {
+            let now = service["status"]["restarts"].as_u64().unwrap_or(0);
+            if self.rebuilds.lock().unwrap().insert(uid(service).to_owned(), now) > Some(now) {
+                self.violate(format!("service {} has forgotten a rebuild", name(service)));
+            }
+        }
+    }
+
+    /// A pod's container must have the whole chips that its annotation names.
+    pub fn check_hand_over(&self, pod: &Value, given: &Value) {
+        let mut chips: Vec<_> = holdings(pod).iter().map(|(chip, _)| chip.to_string()).collect();
+        chips.sort();
+        let visible = &given["ascend"][CHIPS]["env"]["ASCEND_VISIBLE_DEVICES"];
+        if annotation(pod, CHIPS).is_some() && *visible != chips.join(",") {
+            self.violate(format!("pod {} holds chips {chips:?} and sees {visible}", name(pod)));
+        }
     }
 
     /// What is wrong with the cluster, if it were to stay as it is now.
@@ -82,6 +107,12 @@ impl Checker {
                 unrest.push(format!("pod {} waits and does not say why", name(pod)));
             }
         }
+        let events =
+            self.get("/api/v1/namespaces/default/events?fieldSelector=type=Warning").await?;
+        let jobs = self.get(JOBS).await?;
+        unrest.extend(items(&jobs).filter_map(|job| job_unrest(job, &live, &events)));
+        let services = self.get(SERVICES).await?;
+        unrest.extend(items(&services).filter_map(|service| service_unrest(service, &live)));
         for (server, chips) in &self.servers {
             let cut = (0..8).flat_map(|chip| chips.slices_of(PhysicalId(chip)).unwrap()).count();
             let held = live
@@ -115,7 +146,12 @@ impl Checker {
             let pod = &event["object"];
             match text(&event["type"]) {
                 "ADDED" | "MODIFIED" => {
-                    self.pods.lock().unwrap().insert(uid(pod).to_owned(), pod.clone());
+                    let old = self.pods.lock().unwrap().insert(uid(pod).to_owned(), pod.clone());
+                    if old
+                        .is_some_and(|old| node(&old).is_some() && holdings(&old) != holdings(pod))
+                    {
+                        self.violate(format!("the chips of pod {} have changed", name(pod)));
+                    }
                     self.check(pod);
                 }
                 "DELETED" => drop(self.pods.lock().unwrap().remove(uid(pod))),
@@ -210,6 +246,32 @@ impl Checker {
     fn violate(&self, what: String) {
         self.violations.lock().unwrap().insert(what);
     }
+}
+
+/// A malformed job names its mistake, and any other has all its pods.
+fn job_unrest(job: &Value, live: &[&Value], events: &Value) -> Option<String> {
+    let roles = &job["spec"]["replicaSpecs"];
+    if roles["Master"]["template"]["spec"]["containers"].is_string() {
+        let own = items(events).filter(|event| event["involvedObject"]["uid"] == uid(job));
+        let mut texts = own.chain([&job["status"]]).map(Value::to_string);
+        return (!texts.any(|text| text.contains("containers")))
+            .then(|| format!("job {} is malformed and does not say so", name(job)));
+    }
+    let wanted: u64 =
+        ["Master", "Worker"].iter().filter_map(|it| roles[it]["replicas"].as_u64()).sum();
+    let is_own = |pod: &&&Value| pod["metadata"]["ownerReferences"][0]["uid"] == uid(job);
+    let pods = live.iter().filter(is_own).count() as u64;
+    (pods != wanted)
+        .then(|| format!("job {} has {pods} of {wanted} pods: {}", name(job), job["status"]))
+}
+
+/// A service is `Ready` just when its pods run, and says why if it is not.
+fn service_unrest(service: &Value, live: &[&Value]) -> Option<String> {
+    let wanted = &service["spec"]["template"]["roles"][0]["spec"]["replicas"];
+    let is_own = |pod: &&&Value| pod["metadata"]["labels"]["app"] == name(service) && runs(pod);
+    let (status, is_whole) = (&service["status"], *wanted == live.iter().filter(is_own).count());
+    let is_true = if is_whole { status["phase"] == "Ready" } else { status["message"].is_string() };
+    (!is_true).then(|| format!("service {} says {status}", name(service)))
 }
 
 /// The chips that a pod's annotations give it, with the cores of each. A whole chip counts as full.

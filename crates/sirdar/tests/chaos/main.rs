@@ -1,9 +1,10 @@
 //! Work comes and goes while everything fails at random, and an independent checker looks on.
 //!
-//! `SIRDAR_CHAOS_FAULTS` (60) and `SIRDAR_CHAOS_SEED` (1) choose the run. A seed fixes what is
+//! `SIRDAR_CHAOS_FAULTS` (50) and `SIRDAR_CHAOS_SEED` (1) choose the run. A seed fixes what is
 //! done and in which order; what Sirdar has got done by then is up to the machine.
 
 mod checker;
+mod harm;
 mod proxy;
 mod workload;
 
@@ -17,17 +18,16 @@ use std::{
 use fastrand::Rng;
 use serde_json::json;
 use sirdar_api::{access, ascend_job};
-use sirdar_driver::{
-    Channel, Driver, Simulated,
-    simulated::{Cure, Fault},
-};
+use sirdar_cluster::Client;
+use sirdar_driver::{Channel, Driver, Simulated};
 use sirdar_npu::PhysicalId;
 use sirdar_testkit::{Daemon, Kind, Rig, Scope, eventually};
 use tokio::time::sleep;
 
 use crate::{
     checker::Checker,
-    proxy::{Mishap, Proxy},
+    harm::Harm,
+    proxy::Proxy,
     workload::{CHIPS, CORES},
 };
 
@@ -36,11 +36,15 @@ const NODES: [&str; 8] =
 const MOST_WORKLOADS: usize = 10;
 /// Between pauses in which the cluster must come to rest.
 const FAULTS_PER_STORM: u64 = 100;
+/// From this many faults on, the second half of a run spares `sirdar control`, so that a leak would show.
+const LONG_RUN: u64 = 600;
+const ALLOWED_GROWTH_MIB: f64 = 2.0;
 
 struct Run {
     control: Daemon,
     rig: Rig,
-    proxy: Arc<Proxy>,
+    /// That of `sirdar control`, and that of the agents.
+    proxies: [Arc<Proxy>; 2],
     checker: Arc<Checker>,
     rng: Rng,
     workloads: VecDeque<(Kind, String)>,
@@ -48,29 +52,42 @@ struct Run {
     /// Chips that no reset cures.
     broken: BTreeSet<(&'static str, PhysicalId)>,
     vanished: Option<&'static str>,
-    tally: BTreeMap<&'static str, u64>,
+    tally: BTreeMap<Harm, u64>,
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn every_invariant_holds_through_random_failures() {
     let setting = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
     let (faults, seed): (u64, u64) =
-        (setting("SIRDAR_CHAOS_FAULTS", 60), setting("SIRDAR_CHAOS_SEED", 1));
+        (setting("SIRDAR_CHAOS_FAULTS", 50), setting("SIRDAR_CHAOS_SEED", 1));
     let mut run = Run::start(seed).await;
+    let (mut deck, mut memory) = (Vec::new(), Vec::new());
     for fault in 1..=faults {
+        let spares_control = faults >= LONG_RUN && fault > faults / 2;
+        if deck.is_empty() {
+            deck = Harm::deck(&mut run.rng);
+        }
+        let harm = match deck.pop().unwrap() {
+            Harm::KillControl if spares_control => Harm::ExpireWatches,
+            harm => harm,
+        };
         run.churn().await;
-        // The second half spares the process, so that a leak would show.
-        let kind = run.misfortune(fault <= faults / 2).await;
-        *run.tally.entry(kind).or_default() += 1;
+        run.inflict(harm).await;
+        *run.tally.entry(harm).or_default() += 1;
         sleep(Duration::from_millis(run.rng.u64(..200))).await;
+        run.supervise();
+        run.checker.check_counts().await;
         assert_eq!(run.checker.violations(), [""; 0], "seed {seed}, after fault {fault}");
         if fault % FAULTS_PER_STORM == 0 || fault == faults {
             run.come_to_rest().await;
-            println!(
-                "after {fault} faults, sirdar control has {:.1} MiB",
-                run.control.usage().memory_mib
-            );
+            let mib = run.control.usage().memory_mib;
+            println!("after {fault} faults, sirdar control has {mib:.1} MiB");
+            memory.extend(spares_control.then_some(mib));
         }
+    }
+    // The first storm after a start is still filling pools and buffers.
+    if let [_, warm, .., last] = memory[..] {
+        assert!(last <= warm + ALLOWED_GROWTH_MIB, "memory grows: {memory:?}");
     }
     run.nothing_has_leaked().await;
     assert_eq!(run.checker.violations(), [""; 0], "seed {seed}");
@@ -80,19 +97,21 @@ async fn every_invariant_holds_through_random_failures() {
 impl Run {
     async fn start(seed: u64) -> Self {
         let rig = Rig::embedded_lab(env!("CARGO_BIN_EXE_sirdar"), "910b=6,310p:dynamic=2").await;
-        let (proxy, kubeconfig) =
-            Proxy::start(&rig.kubeconfig_as(&access::CONTROL).await, rig.dir()).await;
+        let (proxy, kubeconfig) = Proxy::start(&rig.kubeconfig_as(&access::CONTROL).await).await;
+        let (agent_proxy, agent_kubeconfig) =
+            Proxy::start(&rig.kubeconfig_as(&access::AGENT).await).await;
+        for node in NODES {
+            let client = Client::configure(Some(&agent_kubeconfig)).await.unwrap();
+            rig.simulated(node).reconnect_agent(client);
+        }
         let servers = NODES.map(|node| (node.to_owned(), rig.simulated(node).chips().clone()));
         let checker = Checker::start(proxy::client(&rig.kubeconfig()).await, servers.into());
-        // With so few nodes, the breaker would stop all recovery within seconds.
-        let control = rig
-            .control(&["--kubeconfig", kubeconfig.to_str().unwrap(), "--breaker-nodes=100"])
-            .await;
+        let control = rig.control(&["--kubeconfig", kubeconfig.to_str().unwrap()]).await;
         let (workloads, broken, tally) = Default::default();
         Self {
             control,
             rig,
-            proxy,
+            proxies: [proxy, agent_proxy],
             checker,
             rng: Rng::with_seed(seed),
             workloads,
@@ -115,87 +134,23 @@ impl Run {
         }
     }
 
-    /// Does one piece of harm, and names its kind.
-    async fn misfortune(&mut self, may_kill_control: bool) -> &'static str {
-        let (node, chip) = (NODES[self.rng.usize(..NODES.len())], PhysicalId(self.rng.u16(..8)));
-        let server = self.rig.simulated(node);
-        match self.rng.u8(..100) {
-            0..15 if may_kill_control => {
-                self.control.restart();
-                "control killed"
-            }
-            15..25 => {
-                server.restart_agent();
-                "agent killed"
-            }
-            25..30 if self.vanished != Some(node) => {
-                server.restart_kubelet().await.unwrap();
-                "kubelet restarted"
-            }
-            30..32 => {
-                self.rig.control_plane().restart_api_server().await.unwrap();
-                "API server restarted"
-            }
-            32..40 => {
-                self.proxy.expire_watches();
-                "watches expired"
-            }
-            40..44 => {
-                self.restore_node().await;
-                self.rig.delete(Kind::NODE, node).await;
-                self.vanished = Some(node);
-                "node vanished"
-            }
-            44..50 if self.broken.iter().all(|(other, _)| *other != node) => {
-                server.chips().raise(chip, Fault::default()).unwrap();
-                "chip failed"
-            }
-            50..54 => {
-                server
-                    .chips()
-                    .raise(chip, Fault { cure: Cure::Never, ..Fault::default() })
-                    .unwrap();
-                self.broken.insert((node, chip));
-                "chip failed for good"
-            }
-            54..62 => {
-                self.crash_a_pod().await;
-                "pod crashed"
-            }
-            _ => {
-                let all =
-                    [Mishap::Conflict, Mishap::Throttled, Mishap::LostRequest, Mishap::LostReply];
-                (0..3).for_each(|_| self.proxy.spoil(all[self.rng.usize(..all.len())]));
-                "writes spoiled"
-            }
+    /// As its Deployment would. The one good reason to exit is to have started while the API server was away.
+    fn supervise(&mut self) {
+        if self.control.has_ended() {
+            let log = self.control.log();
+            assert!(!log.contains("running on") && log.contains("chaos"), "it ended:\n{log}");
+            self.control.restart();
         }
     }
 
-    async fn crash_a_pod(&mut self) {
-        let (pods, pick) = (self.rig.list(Kind::POD).await, self.rng.usize(..));
-        if let Some(name) =
-            pods.get(pick % pods.len().max(1)).and_then(|pod| pod["metadata"]["name"].as_str())
-        {
-            let crash = json!({"metadata": {"annotations": {"sirdar/lab-exit": "0s:137"}}});
-            // It may have gone since the list.
-            let _ = self
-                .rig
-                .cluster()
-                .patch(Kind::POD, &sirdar_api::core::Key::new("default", name), &crash)
-                .await;
-        }
-    }
-
-    async fn restore_node(&mut self) {
-        if let Some(node) = self.vanished.take() {
-            self.rig.simulated(node).restart_kubelet().await.unwrap();
-        }
+    fn requests(&self) -> u64 {
+        self.proxies.iter().map(|proxy| proxy.requests()).sum()
     }
 
     /// With the storm over, broken chips are still withheld, and once they are repaired every
-    /// gang is whole, whatever waits says why, no slice is left over, and the writing stops.
+    /// gang is whole, whatever waits says why, no slice is left over, and the requests stop.
     async fn come_to_rest(&mut self) {
-        self.proxy.calm();
+        self.proxies.iter().for_each(|proxy| proxy.calm());
         self.restore_node().await;
         for node in NODES {
             let broken = self.broken.iter().filter(|(other, _)| *other == node).count() as u64;
@@ -210,15 +165,21 @@ impl Run {
         }
         let mut last = Vec::new();
         eventually("the cluster to come to rest", async || {
-            let writes = self.proxy.writes();
+            self.supervise();
+            let requests = self.requests();
             sleep(Duration::from_secs(1)).await;
             let unrest = self.checker.unrest().await.unwrap();
             if unrest != std::mem::replace(&mut last, unrest.clone()) {
                 println!("not yet at rest: {unrest:?}");
             }
-            (unrest.is_empty() && self.proxy.writes() == writes).then_some(())
+            (unrest.is_empty() && self.requests() == requests).then_some(())
         })
         .await;
+        for pod in self.rig.list(Kind::POD).await {
+            if pod["status"]["phase"] == "Running" {
+                self.checker.check_hand_over(&pod, &self.rig.handed_over(&pod));
+            }
+        }
     }
 
     async fn wait_for_chips(&self, node: &str, enough: &dyn Fn(u64) -> bool) {
@@ -259,17 +220,18 @@ impl Run {
             bound.len(),
             self.checker.resets()
         );
-        println!(
-            "{} writes by sirdar control, of which {} were spoiled",
-            self.proxy.writes(),
-            self.proxy.spoiled()
-        );
+        for (who, proxy) in ["sirdar control", "the agents"].iter().zip(&self.proxies) {
+            println!("{} requests by {who}; spoiled: {:?}", proxy.requests(), proxy.spoiled());
+        }
         println!(
             "{} pods rejected by a kubelet: {:#?}",
             rejected.len(),
             rejected.values().collect::<BTreeSet<_>>()
         );
-        assert!(bound.len() > 6 && self.proxy.spoiled() > 0, "the run did not exercise anything");
+        assert!(
+            bound.len() > 6 && !self.proxies[0].spoiled().is_empty(),
+            "the run did not exercise anything"
+        );
     }
 }
 

@@ -1,7 +1,7 @@
-//! Stands between `sirdar control` and the API server, and makes that server a bad one.
+//! Stands between Sirdar and the API server, and makes that server a bad one.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     fs,
     future::IntoFuture,
     path::{Path, PathBuf},
@@ -9,6 +9,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
 use axum::{
@@ -23,8 +24,10 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::json;
 use tokio::{net::TcpListener, sync::Notify};
 
+const LATENESS: Duration = Duration::from_millis(300);
+
 /// What happens to one write.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mishap {
     /// 409, as if somebody else had written first.
     Conflict,
@@ -34,25 +37,33 @@ pub enum Mishap {
     LostRequest,
     /// 504, and the write did happen.
     LostReply,
+    /// 504, and the write happens afterwards.
+    Late,
+}
+
+impl Mishap {
+    pub const ALL: [Self; 5] =
+        [Self::Conflict, Self::Throttled, Self::LostRequest, Self::LostReply, Self::Late];
 }
 
 pub struct Proxy {
     upstream: kube::Client,
     mishaps: Mutex<VecDeque<Mishap>>,
     expiry: Arc<Notify>,
-    writes: AtomicU64,
-    spoiled: AtomicU64,
+    /// All but watches.
+    requests: AtomicU64,
+    spoiled: Mutex<BTreeMap<Mishap, u64>>,
 }
 
 impl Proxy {
     /// Forwards with the credentials in `upstream`. Returns a kubeconfig for the proxy too.
-    pub async fn start(upstream: &Path, dir: &Path) -> (Arc<Self>, PathBuf) {
+    pub async fn start(upstream: &Path) -> (Arc<Self>, PathBuf) {
         let proxy = Arc::new(Self {
             upstream: client(upstream).await,
             mishaps: Mutex::default(),
             expiry: Arc::default(),
-            writes: AtomicU64::new(0),
-            spoiled: AtomicU64::new(0),
+            requests: AtomicU64::new(0),
+            spoiled: Mutex::default(),
         });
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let kubeconfig = json!({
@@ -60,7 +71,7 @@ impl Proxy {
             "contexts": [{"name": "proxy", "context": {"cluster": "proxy"}}],
             "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
         });
-        let file = dir.join("proxy.kubeconfig");
+        let file = upstream.with_extension("proxy");
         fs::write(&file, kubeconfig.to_string()).unwrap();
         let routes = Router::new().fallback(forward).with_state(proxy.clone());
         tokio::spawn(axum::serve(listener, routes).into_future());
@@ -82,23 +93,22 @@ impl Proxy {
         self.expiry.notify_waiters();
     }
 
-    pub fn writes(&self) -> u64 {
-        self.writes.load(Ordering::Relaxed)
+    pub fn requests(&self) -> u64 {
+        self.requests.load(Ordering::Relaxed)
     }
 
-    pub fn spoiled(&self) -> u64 {
-        self.spoiled.load(Ordering::Relaxed)
+    pub fn spoiled(&self) -> BTreeMap<Mishap, u64> {
+        self.spoiled.lock().unwrap().clone()
     }
 
     /// A conflict means something else to a create or a delete, and a real server would not lie.
     fn mishap_for(&self, method: &Method) -> Option<Mishap> {
-        self.writes.fetch_add(1, Ordering::Relaxed);
         let mut mishaps = self.mishaps.lock().unwrap();
         let suits = |mishap: &Mishap| {
             *mishap != Mishap::Conflict || [Method::PUT, Method::PATCH].contains(method)
         };
         let position = mishaps.iter().position(suits)?;
-        self.spoiled.fetch_add(1, Ordering::Relaxed);
+        *self.spoiled.lock().unwrap().entry(mishaps[position]).or_default() += 1;
         mishaps.remove(position)
     }
 }
@@ -116,17 +126,28 @@ async fn forward(State(proxy): State<Arc<Proxy>>, request: Request) -> Response 
     let (mut head, body) = request.into_parts();
     head.headers.remove(header::HOST);
     let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
+    proxy.requests.fetch_add((!is_watch).into(), Ordering::Relaxed);
     let mishap = (head.method != Method::GET).then(|| proxy.mishap_for(&head.method)).flatten();
+    let Ok(body) = to_bytes(body, usize::MAX).await else {
+        return refusal(StatusCode::BAD_REQUEST, "BadRequest");
+    };
+    let request = Request::from_parts(head, body.into());
     match mishap {
         Some(Mishap::Conflict) => return refusal(StatusCode::CONFLICT, "Conflict"),
         Some(Mishap::Throttled) => {
             return refusal(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests");
         }
         Some(Mishap::LostRequest) => return refusal(StatusCode::GATEWAY_TIMEOUT, "Timeout"),
+        Some(Mishap::Late) => {
+            tokio::spawn(async move {
+                tokio::time::sleep(LATENESS).await;
+                drop(proxy.upstream.send(request).await);
+            });
+            return refusal(StatusCode::GATEWAY_TIMEOUT, "Timeout");
+        }
         Some(Mishap::LostReply) | None => {}
     }
-    let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
-    let Ok(reply) = proxy.upstream.send(Request::from_parts(head, body.into())).await else {
+    let Ok(reply) = proxy.upstream.send(request).await else {
         return refusal(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable");
     };
     if mishap.is_some() {
