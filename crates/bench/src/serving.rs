@@ -38,6 +38,9 @@ pub struct Args {
     /// Services that are submitted at once, of three roles each
     #[arg(long, default_value_t = 200)]
     services: usize,
+    /// Instances in each of their roles
+    #[arg(long, default_value_t = 1)]
+    instances: usize,
     /// Times to repeat that, each on a fresh cluster
     #[arg(long, default_value_t = 3)]
     runs: usize,
@@ -47,6 +50,12 @@ pub struct Args {
     /// Keep etcd on disk, where each write waits for fsync, instead of in memory
     #[arg(long)]
     on_disk: bool,
+}
+
+impl Args {
+    fn workloads(&self) -> usize {
+        self.services * ROLES.len() * self.instances
+    }
 }
 
 pub async fn run(args: Args, sirdar: &Path) -> anyhow::Result<()> {
@@ -71,14 +80,14 @@ pub async fn run(args: Args, sirdar: &Path) -> anyhow::Result<()> {
     for _ in 0..args.runs {
         let mut bench = start().await?;
         let control = bench.operate().await?;
-        let ([workloads, statuses], usage) = bench.fan_out(&control, args.services).await?;
+        let ([workloads, statuses], usage) = bench.fan_out(&control, &args).await?;
         let objects = bench.copy_objects().await;
         drop((control, bench));
 
         let mut bench = start().await?;
         let began = Instant::now();
         bench.create_all(&objects).await?;
-        let bare = bench.arrivals(args.services * ROLES.len()).await? - began;
+        let bare = bench.arrivals(args.workloads()).await? - began;
         println!(
             "{} services, {} objects: last workload {workloads:.2?}, bare client {bare:.2?}, ratio {:.2}; \
              last status {statuses:.1?}, by then {:.2?} of CPU and {:.0} MiB",
@@ -130,8 +139,6 @@ impl Bench {
         let (seen, workloads) = mpsc::unbounded_channel();
         watch::<Workload<true>>(&rig, seen.clone()).await?;
         watch::<Workload<false>>(&rig, seen).await?;
-        // The API server delays the creation of objects whose CRD is under five seconds old.
-        sleep(Duration::from_secs(5)).await;
         Ok(Self { rig, workloads })
     }
 
@@ -141,7 +148,7 @@ impl Bench {
         self.rig.namespace("warm-up").await;
         self.rig
             .cluster()
-            .create(INFER_SERVICE_SET, "warm-up", &set("warm-up", "Parallel"))
+            .create(INFER_SERVICE_SET, "warm-up", &set("warm-up", "Parallel", 1))
             .await?;
         self.arrivals(ROLES.len()).await?;
         Ok(daemon)
@@ -167,7 +174,7 @@ impl Bench {
     async fn hand_overs(&mut self, samples: usize) -> anyhow::Result<Vec<Duration>> {
         let mut times = Vec::new();
         for sample in 0..samples {
-            self.create_all(&[(INFER_SERVICE_SET, set(&format!("order-{sample}"), "Priority"))])
+            self.create_all(&[(INFER_SERVICE_SET, set(&format!("order-{sample}"), "Priority", 1))])
                 .await?;
             self.arrivals(1).await?;
             sleep(Duration::from_millis(200)).await;
@@ -183,7 +190,7 @@ impl Bench {
 
     async fn idle_cpu(&mut self, daemon: &Daemon) -> anyhow::Result<Duration> {
         let sets: Vec<_> = (0..WAITING)
-            .map(|n| (INFER_SERVICE_SET, set(&format!("idle-{n}"), "Priority")))
+            .map(|n| (INFER_SERVICE_SET, set(&format!("idle-{n}"), "Priority", 1)))
             .collect();
         self.create_all(&sets).await?;
         self.arrivals(sets.len()).await?;
@@ -197,14 +204,14 @@ impl Bench {
     async fn fan_out(
         &mut self,
         daemon: &Daemon,
-        services: usize,
+        args: &Args,
     ) -> anyhow::Result<([Duration; 2], Usage)> {
-        let sets: Vec<_> = (0..services)
-            .map(|n| (INFER_SERVICE_SET, set(&format!("llm-{n}"), "Parallel")))
+        let sets: Vec<_> = (0..args.services)
+            .map(|n| (INFER_SERVICE_SET, set(&format!("llm-{n}"), "Parallel", args.instances)))
             .collect();
         let (before, start) = (daemon.usage(), Instant::now());
         self.create_all(&sets).await?;
-        let time = self.arrivals(services * ROLES.len()).await? - start;
+        let time = self.arrivals(args.workloads()).await? - start;
         self.wait_for_statuses().await;
         let after = daemon.usage();
         Ok(([time, start.elapsed()], Usage { cpu: after.cpu - before.cpu, ..after }))
@@ -244,14 +251,14 @@ impl Bench {
 }
 
 /// Two gangs of two pods, and a router.
-fn set(name: &str, strategy: &str) -> Value {
+fn set(name: &str, strategy: &str, instances: usize) -> Value {
     let roles = ROLES.iter().zip(1..).map(|(role, priority)| {
         let is_gang = *role != "router";
         let resources = if is_gang { json!({"limits": {"huawei.com/Ascend910": 8}}) } else { json!({}) };
         let container = json!({"name": role, "image": "engine:1", "resources": resources});
         json!({
             "name": role,
-            "replicas": 1,
+            "replicas": instances,
             "priority": priority,
             "workload": {"apiVersion": "apps/v1", "kind": if is_gang { "StatefulSet" } else { "Deployment" }},
             "metadata": {"labels": {label::GANG: is_gang.to_string()}},

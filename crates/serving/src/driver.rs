@@ -5,7 +5,13 @@ mod reporter;
 mod shelf;
 mod world;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures::{FutureExt, StreamExt, stream};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
@@ -21,7 +27,7 @@ use crate::{
     write::{Step, Verb, Write},
 };
 
-const WORKERS: usize = 16;
+const WORKERS: usize = 8;
 const STEPS_AT_ONCE: usize = 16;
 /// More than the stages of a plan take.
 const ROUNDS: usize = 10;
@@ -41,21 +47,17 @@ pub async fn start(
     let queue = WorkQueue::new();
     let world = Arc::new(World::watch(cluster, &queue, options).await?);
     let reporter = Reporter::new(world.clone(), metrics);
-    let driver = Driver { world, reporter, passes: Counter::default() };
+    let driver =
+        Driver { world, reporter, passes: Counter::default(), working: AtomicUsize::new(0) };
     metrics.register(
         "sirdar_serving_passes",
         "Times that an inference service or set was looked at",
         driver.passes.clone(),
     );
     Ok(async move {
-        let work = queue.run(WORKERS, |work| {
-            driver.passes.inc();
-            match work {
-                Work::Set(key) => driver.set(key).boxed(),
-                Work::Service(key) => driver.service(key).boxed(),
-            }
-        });
-        tokio::try_join!(work, driver.reporter.run()).map(drop)
+        let work = queue.run(WORKERS, |work| driver.pass(work).boxed());
+        let is_busy = || driver.working.load(Relaxed) >= WORKERS - 1;
+        tokio::try_join!(work, driver.reporter.run(&is_busy)).map(drop)
     }
     .boxed())
 }
@@ -64,6 +66,7 @@ struct Driver {
     world: Arc<World>,
     reporter: Reporter,
     passes: Counter,
+    working: AtomicUsize,
 }
 
 /// A write that did not happen.
@@ -75,6 +78,17 @@ struct Setback {
 }
 
 impl Driver {
+    async fn pass(&self, work: Work) -> Outcome {
+        self.passes.inc();
+        self.working.fetch_add(1, Relaxed);
+        let outcome = match work {
+            Work::Set(key) => self.set(key).await,
+            Work::Service(key) => self.service(key).await,
+        };
+        self.working.fetch_sub(1, Relaxed);
+        outcome
+    }
+
     async fn set(&self, key: Key) -> Outcome {
         let Some(mut set) = self.world.set(&key) else { return Ok(None) };
         let steps = set.plan();
@@ -166,7 +180,7 @@ impl Driver {
             (&self.world.cluster, write.kind, Key::new(namespace, &write.name));
         let shelf = self.world.shelf(kind)?;
         match &write.verb {
-            Verb::Create(object) => shelf.create(namespace, object).await,
+            Verb::Create(object) => shelf.create(cluster, namespace, object).await,
             Verb::Patch(patch) => shelf.patch(&key, patch).await,
             Verb::Delete { uid, how } => {
                 tracing::info!("deleting {} {key}", kind.kind);

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
-use sirdar_api::core::{Kind, Meta, Strings};
+use sirdar_api::{
+    core::{Kind, Meta, Strings},
+    serving::INSTANCE_SET,
+};
 use sirdar_cluster::Deletion;
 
 /// Labels or annotations that an object should have.
@@ -61,6 +64,10 @@ impl Write {
     /// Patches this very object, never a later one of its name.
     pub fn patch(kind: Kind, object: &Meta, mut patch: Value) -> Self {
         patch["metadata"]["uid"] = json!(object.uid);
+        // Its ledger is written whole, so a write that timed out must not land after a later one.
+        if kind == INSTANCE_SET {
+            patch["metadata"]["resourceVersion"] = json!(object.resource_version);
+        }
         Self::on(kind, object, Verb::Patch(patch))
     }
 

@@ -31,6 +31,7 @@ pub mod reason {
     pub const SERVICE_ERROR: &str = "ServiceCreateError";
     pub const SCALING_ERROR: &str = "ScalingResourceReconcileError";
     pub const WRITE_ERROR: &str = "WriteError";
+    pub const UNKNOWN_FIELD: &str = "UnknownField";
     pub const REBUILT: &str = "InstanceRebuilt";
     pub const EXHAUSTED: &str = "RetriesExhausted";
     pub const CHIPS_RELEASED: &str = "ChipsReleased";

@@ -2,7 +2,7 @@
 //!
 //! No decision waits for a status, so under load they fall behind, and only the latest of each object is written.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -23,7 +23,9 @@ use crate::{
     write::overwrite,
 };
 
-const WRITERS: usize = 2;
+const WRITERS: usize = 4;
+/// How long each status gives way while there is a backlog of work.
+const DEFERRAL: Duration = Duration::from_millis(250);
 
 pub struct Reporter {
     world: Arc<World>,
@@ -56,8 +58,14 @@ impl Reporter {
         }
     }
 
-    pub async fn run(&self) -> anyhow::Result<()> {
-        self.queue.clone().run(WRITERS, |id| self.write(id).boxed()).await
+    pub async fn run(&self, is_busy: &(dyn Fn() -> bool + Sync)) -> anyhow::Result<()> {
+        let write = |id| async move {
+            if is_busy() {
+                tokio::time::sleep(DEFERRAL).await;
+            }
+            self.write(id).await
+        };
+        self.queue.clone().run(WRITERS, |id| write(id).boxed()).await
     }
 
     async fn write(&self, id: (Kind, Key)) -> Outcome {
@@ -71,7 +79,10 @@ impl Reporter {
             for (severity, reason, message) in report::events(&old, new) {
                 self.world.cluster.event(kind, &meta, severity, reason, &message).await;
             }
-            let patch = json!({"metadata": {"uid": meta.uid}, "status": overwrite(&json!(old), json!(new))});
+            let patch = json!({
+                "metadata": {"resourceVersion": meta.resource_version},
+                "status": overwrite(&json!(old), json!(new)),
+            });
             self.world.shelf(kind)?.patch_status(key, &patch).await?;
             if kind == INSTANCE_SET && new.detail.restarts > old.detail.restarts {
                 let rebuilds = self.rebuilds.get_or_create(&[("namespace", key.namespace.clone())]);

@@ -8,8 +8,11 @@ use std::{
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use serde_json::Value;
-use sirdar_api::core::{Key, Meta, Object};
-use sirdar_cluster::{Cluster, Deletion, Error, Result, Store};
+use sirdar_api::{
+    core::{Key, Meta, Object},
+    serving::reason,
+};
+use sirdar_cluster::{Cluster, Deletion, Error, Result, Severity, Store};
 
 pub struct Shelf<T> {
     pub store: Store<T>,
@@ -87,7 +90,13 @@ impl<T: Object> Shelf<T> {
 
 /// The writes to a shelf of any kind. Each is in the shelf when it returns.
 pub trait Writable: Send + Sync {
-    fn create<'a>(&'a self, namespace: &'a str, object: &'a Value) -> BoxFuture<'a, Result<()>>;
+    /// A field that the kind does not have is dropped, as infer-operator drops it, but with a warning.
+    fn create<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+        namespace: &'a str,
+        object: &'a Value,
+    ) -> BoxFuture<'a, Result<()>>;
     fn patch<'a>(&'a self, key: &'a Key, patch: &'a Value) -> BoxFuture<'a, Result<()>>;
     fn patch_status<'a>(&'a self, key: &'a Key, patch: &'a Value) -> BoxFuture<'a, Result<()>>;
     fn delete<'a>(&'a self, key: &'a Key, uid: &'a str, how: Deletion)
@@ -102,8 +111,28 @@ pub trait Writable: Send + Sync {
 }
 
 impl<T: Object> Writable for Shelf<T> {
-    fn create<'a>(&'a self, namespace: &'a str, object: &'a Value) -> BoxFuture<'a, Result<()>> {
-        self.store.create(namespace, object).map_ok(drop).boxed()
+    fn create<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+        namespace: &'a str,
+        object: &'a Value,
+    ) -> BoxFuture<'a, Result<()>> {
+        async move {
+            match self.store.create_strictly(namespace, object).await {
+                Err(error) if error.is_unknown_field() => {
+                    let created = self.store.create(namespace, object).await?;
+                    let error = error.to_string();
+                    let fields = &error[error.find("unknown field").unwrap_or(0)..];
+                    let (reason, message) = (reason::UNKNOWN_FIELD, format!("ignored {fields}"));
+                    cluster
+                        .event(T::KIND, created.meta(), Severity::Warning, reason, &message)
+                        .await;
+                    Ok(())
+                }
+                created => created.map(drop),
+            }
+        }
+        .boxed()
     }
 
     fn patch<'a>(&'a self, key: &'a Key, patch: &'a Value) -> BoxFuture<'a, Result<()>> {

@@ -70,6 +70,19 @@ async fn roles_start_in_order_and_a_restart_rewrites_nothing() {
     wait_for_event(&rig, "ValidateError", "containers[0].name").await;
     assert_eq!(versions(&rig, "llm-0").await[1..], before[1..]);
 
+    container(&mut set, "router")["name"] = json!("router");
+    container(&mut set, "decode")["resource"] = json!({});
+    let is_named = |status: &Value| text(&status["message"]).contains("containers[0].resource\"");
+    apply_until(&rig, &set, is_named).await;
+    assert_eq!(versions(&rig, "llm-0").await[1..], before[1..]);
+
+    let table = rig.sirdar(&["get", "services"]).await.success();
+    assert!(table.contains("llm-0") && table.contains("later-0"), "{table}");
+    rig.wait_for(INFER_SERVICE, "later-0", |it| it["status"]["roles"][1]["phase"] == "Waiting")
+        .await;
+    let why = rig.sirdar(&["why", "service/later-0"]).await.success();
+    assert!(why.contains("waiting for decode") && why.contains("0 of 2 pods ready"), "{why}");
+
     rig.kubectl(&["scale", "iss/later", "--replicas=0"]).await.success();
     rig.wait_for(INFER_SERVICE_SET, "later", |it| it["status"]["phase"] == "Stopped").await;
     assert_eq!(names(&rig, INFER_SERVICE, &Scope::all()).await, ["llm-0"]);
@@ -77,7 +90,7 @@ async fn roles_start_in_order_and_a_restart_rewrites_nothing() {
 
 #[tokio::test]
 async fn mistakes_are_refused_or_named_and_harm_nothing_else() {
-    let rig = Rig::bare().sirdar(BIN).start().await;
+    let rig = Rig::bare().controllers(&["horizontalpodautoscaling"]).sirdar(BIN).start().await;
     let _control = rig.control(&ONLY_SERVING).await;
     for (pointer, value, complaint) in [
         ("/spec/template/roles/1/name", json!("decode"), "spec.template.roles[1]: Duplicate value"),
@@ -131,11 +144,18 @@ async fn mistakes_are_refused_or_named_and_harm_nothing_else() {
     let mut set = example("llm");
     set["spec"]["template"]["schedulingStrategy"]["type"] = json!("Parallel");
     role(&mut set, "router")["services"][0]["spec"] = taken;
+    container(&mut set, "decode")["comand"] = json!(["serve"]);
     let prefill = role(&mut set, "prefill");
     prefill["scalingPolicy"] = json!({"type": "HPA", "spec": {"minReplicas": 2}});
     prefill["replicas"] = Value::Null;
     rig.try_apply(&set).await.unwrap();
     wait_for_event(&rig, "ServiceCreateError", "already allocated").await;
+    wait_for_event(
+        &rig,
+        "UnknownField",
+        "ignored unknown field \"spec.template.spec.containers[0].comand",
+    )
+    .await;
     let scaling = |it: &Value| it["status"]["scalingResourceStatus"].clone();
     rig.wait_for(INSTANCE_SET, "llm-0-prefill", |it| {
         text(&scaling(it)["message"]).contains("maxReplicas")
@@ -152,8 +172,11 @@ async fn mistakes_are_refused_or_named_and_harm_nothing_else() {
     })
     .await;
 
+    // With no metrics, Kubernetes' autoscaler still keeps to its bounds.
+    role(&mut set, "prefill")["scalingPolicy"]["spec"]["minReplicas"] = json!(4);
     role(&mut set, "router")["services"][0]["spec"] = json!({"ports": [{"port": 81}]});
     rig.try_apply(&set).await.unwrap();
+    rig.wait_for(Kind::STATEFUL_SET, "llm-0-prefill-3", |_| true).await;
     rig.wait_for(Kind::SERVICE, "front-llm-0-router", |it| it["spec"]["type"] == "ClusterIP").await;
 }
 

@@ -106,3 +106,39 @@ async fn a_service_starts_as_a_gang_rolls_and_rolls_back() {
         rig.wait_for_all(kind, of_service("llm-0"), <[Value]>::is_empty).await;
     }
 }
+
+#[tokio::test]
+async fn a_service_keeps_to_one_super_pod_though_another_would_fit_better() {
+    let rig = Rig::lab(BIN, "950=6").args(&["--super-pod-size", "3"]).start().await;
+    let pod = |node: Option<&str>| {
+        let annotations = json!({"sp-block": "8", "huawei.com/schedule_policy": "chip8-node8-sp"});
+        let resources = json!({"limits": {"huawei.com/npu": 8}});
+        json!({
+            "metadata": {"labels": {"app": "llm"}, "annotations": annotations},
+            "spec": {
+                "schedulerName": "volcano",
+                "nodeSelector": node.map(|node| json!({"kubernetes.io/hostname": node})),
+                "containers": [{"name": "main", "image": "engine:1", "resources": resources}],
+            },
+        })
+    };
+    for node in ["950-0", "950-1"] {
+        let mut other = pod(Some(node));
+        other["metadata"]["name"] = json!(format!("other-{node}"));
+        rig.create(Kind::POD, other).await;
+    }
+    rig.wait_for_running(Scope::all(), 2).await;
+
+    let mut set = example("llm");
+    set["spec"]["template"]["roles"].as_array_mut().unwrap().pop();
+    for (name, node) in [("decode", Some("950-3")), ("prefill", None)] {
+        let selector = json!({"matchLabels": {"app": "llm"}});
+        role(&mut set, name)["spec"] =
+            json!({"replicas": 1, "selector": selector, "template": pod(node)});
+    }
+    apply_until(&rig, &set, is_ready).await;
+    let pods = rig.list_in(Kind::POD, &of_service("llm-0")).await;
+    let mut nodes: Vec<_> = pods.iter().map(|pod| text(&pod["spec"]["nodeName"])).collect();
+    nodes.sort();
+    assert_eq!(nodes, ["950-3", "950-4", "950-5"]);
+}
