@@ -149,10 +149,7 @@ impl Bench<'_> {
             )?;
         }
         let folder = generate(&job(1024, size / 1024.0), 1024)?;
-        let mut ranks = discover(&[folder.path().into()])?.sources;
-        ranks.sort_by_cached_key(|source| {
-            (source.path().as_os_str().len(), source.path().to_owned())
-        });
+        let ranks = discover(&[folder.path().into()])?.sources;
         let ranks: Vec<_> = ranks.iter().map(|source| source.path().to_owned()).collect();
         for count in [64, 256, 1024] {
             self.sirdar(&format!("Ascend, {count} ranks"), "report", &ranks[..count])?;

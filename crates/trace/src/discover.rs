@@ -18,6 +18,7 @@ pub(crate) const KERNELS: &str = "kernel_details.csv";
 /// The recordings under some paths. Nothing has been parsed yet.
 #[derive(Debug)]
 pub struct Found {
+    /// In order of path, with `rank2` before `rank10`.
     pub sources: Vec<Source>,
     /// Folders that were passed over, and why.
     pub warnings: Vec<String>,
@@ -58,6 +59,8 @@ pub fn discover(paths: &[PathBuf]) -> Result<Found> {
     }
     let mut sources: Vec<_> =
         walk.recordings.into_iter().flat_map(|(home, forms)| choose(&home, forms)).collect();
+
+    sources.sort_by_cached_key(|source| natural_order(source.path()));
 
     // torch_npu keeps msprof's output inside its own folder, and has merged it into its own.
     let timelines = sources.iter().filter(|source| !source.summaries_only);
@@ -179,6 +182,14 @@ impl Walk {
 pub(crate) fn file_name(path: &Path) -> &str {
     let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
     name.strip_suffix(".gz").unwrap_or(name)
+}
+
+/// A key by which runs of digits sort as numbers.
+fn natural_order(path: &Path) -> Vec<(usize, Vec<u8>)> {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let runs = bytes.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { usize::MAX }, run.to_vec()))
+        .collect()
 }
 
 fn form(path: &Path) -> Option<Form> {

@@ -24,7 +24,7 @@ use crate::{Error, Format, Progress, Rank, Result, Source};
 pub enum Keep<'a> {
     /// Everything, with flows, counters and instants.
     All,
-    /// What a [`crate::Digest`] needs: kernels, collectives, steps and outermost operators.
+    /// What a [`crate::Digest`] needs: collectives, steps, and kernels or else outermost operators.
     Work,
     /// That, and the slices of one name.
     WorkAnd(&'a str),

@@ -17,9 +17,9 @@ use std::{
 
 use blocks::{Block, Blocks};
 pub use event::Event;
-pub(crate) use event::{member, members, text, unquoted};
-pub(crate) use scan::{Item, scan};
-use scan::{Scan, Stop};
+pub(crate) use event::{member, members, nested_members, text, unquoted};
+pub(crate) use scan::first_item;
+use scan::{Item, Scan, Stop, scan};
 
 /// The size of the largest event. Larger ones are lost, with a warning.
 pub const EVENT_LIMIT: usize = 16 << 20;

@@ -74,7 +74,7 @@ impl<'a> Arguments<'a> {
         while length <= 2 * EVENT_LIMIT {
             let bytes = window.read(origin, length)?;
             let is_last = bytes.len() < length;
-            match json::scan(bytes, is_last).items.first() {
+            match json::first_item(bytes, is_last) {
                 Some((0, item)) => {
                     return Ok(item.with_event(|event| strict(event.args)).flatten());
                 }
@@ -89,15 +89,22 @@ impl<'a> Arguments<'a> {
 /// An object that any JSON parser accepts.
 fn strict(args: &[u8]) -> Option<String> {
     let text = str::from_utf8(args).ok().filter(|text| text.starts_with('{'))?;
-    let is_json = |text: &str| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
-    if !text.contains("NaN") && !text.contains("Infinity") || is_json(text) {
-        return Some(text.to_owned());
+    let mut is_escaped = false;
+    let is_quote = |character| {
+        let was_escaped = std::mem::take(&mut is_escaped);
+        is_escaped = character == '\\' && !was_escaped;
+        character == '"' && !was_escaped
+    };
+    let mut strict = String::with_capacity(text.len());
+    for (piece, in_string) in text.split_inclusive(is_quote).zip([false, true].iter().cycle()) {
+        if *in_string || !piece.contains(['N', 'I']) {
+            strict.push_str(piece);
+        } else {
+            let words = ["-Infinity", "Infinity", "NaN"].iter();
+            strict += &words.fold(piece.to_owned(), |text, word| text.replace(word, "null"));
+        }
     }
-    Some(
-        ["-Infinity", "Infinity", "NaN"]
-            .iter()
-            .fold(text.to_owned(), |text, word| text.replace(word, "null")),
-    )
+    Some(strict)
 }
 
 /// A part of a file that moves forwards only.
@@ -136,5 +143,17 @@ impl Window {
             (self.start, skip) = (at, 0);
         }
         Ok(&self.bytes[skip..self.bytes.len().min(skip + length)])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_that_json_lacks_become_null_and_strings_stay_as_they_are() {
+        let written = br#"{"a \" NaN\\": [NaN, -Infinity, 1], "Infinity": Infinity}"#;
+        let wanted = r#"{"a \" NaN\\": [null, null, 1], "Infinity": null}"#;
+        assert_eq!(strict(written).unwrap(), wanted);
     }
 }

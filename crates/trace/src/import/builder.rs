@@ -18,6 +18,8 @@ use crate::{
 pub struct Builder<'a> {
     keep_all: bool,
     keep_name: Option<&'a str>,
+    /// Whether a kernel has been kept. Operators stand in for kernels only in a job without any.
+    has_kernels: bool,
     pub about: About,
     pub names: Names,
     pub drafts: Vec<Draft>,
@@ -45,8 +47,13 @@ impl<'a> Builder<'a> {
         self.keep_all || self.keep_name.is_some_and(name)
     }
 
-    pub fn is_work(kind: Kind) -> bool {
-        !matches!(kind, Kind::Task | Kind::Frame | Kind::Other)
+    pub fn is_work(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::Task | Kind::Frame | Kind::Other => false,
+            // They also tell the role of a lane, which aligning on a slice needs.
+            Kind::Operator => !self.has_kernels || self.keep_name.is_some(),
+            _ => true,
+        }
     }
 
     pub fn lane(&mut self, pid: &str, tid: &str) -> u32 {
@@ -84,7 +91,19 @@ impl<'a> Builder<'a> {
     }
 
     pub fn push(&mut self, lane: u32, row: Row) {
+        if row.kind == Kind::Kernel && !std::mem::replace(&mut self.has_kernels, true) {
+            self.drop_operators();
+        }
         self.drafts[lane as usize].rows.push(row);
+    }
+
+    fn drop_operators(&mut self) {
+        if !self.keep_all && !self.is_work(Kind::Operator) {
+            for draft in &mut self.drafts {
+                draft.rows.retain(|row| row.kind != Kind::Operator);
+                draft.rows.shrink_to_fit();
+            }
+        }
     }
 
     pub fn point(&mut self, lane: u32, time: i64) -> Point {

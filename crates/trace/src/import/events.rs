@@ -164,7 +164,7 @@ impl<'a, 'k> Importer<'a, 'k> {
         let duration = event.duration.min(LATEST - start);
         self.builder.count(start, duration);
         let wanted = self.builder.keeps_name(|name| text(event.name) == name);
-        if !wanted && !Builder::is_work(event.kind) {
+        if !wanted && !self.builder.is_work(event.kind) {
             return;
         }
         let lane = self.lane(event);

@@ -13,7 +13,7 @@ use crate::{
     collective::hccl_hash,
     discover::{COMMUNICATION, OUTPUT_FOLDER, file_name},
     input::read_side_file,
-    json::{member, members, text},
+    json::{member, members, nested_members, text},
     synthetic,
 };
 
@@ -103,11 +103,9 @@ impl Sidecars {
 /// Calls `each` with the step, name and details of every entry of `communication.json`.
 /// Returns whether the file is whole.
 pub fn each_communication(content: &[u8], mut each: impl FnMut(Option<u32>, &str, &[u8])) -> bool {
-    members(content, |step, kinds| {
+    nested_members(content, |[step, _kind, name], details| {
         let step = text(step).strip_prefix("step").and_then(|number| number.parse().ok());
-        members(kinds, |_, calls| {
-            members(calls, |name, details| each(step, &text(name), details));
-        });
+        each(step, &text(name), details);
     })
 }
 

@@ -411,7 +411,7 @@ impl Importer<'_, '_> {
         };
         let duration = time(end).map_or(0, |end| (end - start).max(EARLIEST));
         self.builder.count(start, duration);
-        let is_work = Builder::is_work(kind) && kind != Kind::Operator;
+        let is_work = self.builder.is_work(kind) && kind != Kind::Operator;
         let keep = is_work || self.builder.keeps_name(|wanted| &self.builder.names[name] == wanted);
         keep.then_some(Row { start, duration, name, category: Name::default(), kind, origin })
     }

@@ -136,15 +136,17 @@ fn each_row<const N: usize>(
     columns: [&str; N],
     mut each: impl FnMut([&str; N]) -> Option<()>,
 ) -> bool {
-    let mut table =
-        csv::ReaderBuilder::new().flexible(true).trim(csv::Trim::All).from_reader(content);
-    let Ok(header) = table.headers() else { return false };
-    let places = columns.map(|column| header.iter().position(|name| name == column));
-    let failures = table.records().filter(|row| {
-        let used = row.as_ref().ok().and_then(|row| {
-            each(places.map(|place| place.and_then(|at| row.get(at)).unwrap_or("")))
-        });
-        used.is_none()
-    });
-    failures.count() == 0
+    let mut table = csv::ReaderBuilder::new().flexible(true).from_reader(content);
+    let Ok(header) = table.byte_headers() else { return false };
+    let places =
+        columns.map(|column| header.iter().position(|name| name.trim_ascii() == column.as_bytes()));
+    let (width, mut row, mut whole) = (header.len(), csv::ByteRecord::new(), true);
+    while table.read_byte_record(&mut row).is_ok_and(|more| more) {
+        let cell = |place: Option<usize>| place.and_then(|at| row.get(at)).unwrap_or_default();
+        let cells = places.map(|place| String::from_utf8_lossy(cell(place).trim_ascii()));
+        // A short row was cut off, perhaps in the middle of a number.
+        let used = row.len() >= width && each(cells.each_ref().map(|cell| &**cell)).is_some();
+        whole &= used || row.as_slice().trim_ascii().is_empty();
+    }
+    whole
 }

@@ -107,21 +107,41 @@ pub fn unquoted(value: &[u8]) -> &[u8] {
 
 /// Calls `each` with the key and the JSON text of every member of an object, up to any fault.
 /// Returns whether `object` is one whole object.
-pub fn members<'a>(object: &'a [u8], mut each: impl FnMut(&[u8], &'a [u8])) -> bool {
-    let mut json = Jiter::new(object).with_allow_inf_nan();
-    let mut walk = || {
+pub fn members<'a>(object: &'a [u8], mut each: impl FnMut(&'a [u8], &'a [u8])) -> bool {
+    nested_members(object, |[key], value| each(key, value))
+}
+
+/// As [`members`], for objects within objects, `DEPTH` keys down. Text that is cut off still gives
+/// the members that are whole.
+pub fn nested_members<'a, const DEPTH: usize>(
+    object: &'a [u8],
+    mut each: impl FnMut([&'a [u8]; DEPTH], &'a [u8]),
+) -> bool {
+    fn descend<'a, const DEPTH: usize>(
+        json: &mut Jiter<'a>,
+        (mut keys, level): ([&'a [u8]; DEPTH], usize),
+        each: &mut impl FnMut([&'a [u8]; DEPTH], &'a [u8]),
+    ) -> Result<(), JiterError> {
         let mut key = json.next_object_bytes()?.map(<[u8]>::len);
         while let Some(length) = key {
-            let before_colon = json.slice_to_current(0).strip_suffix(b":").unwrap_or_default();
-            let quoted = before_colon.trim_ascii_end();
-            let name =
-                quoted.len().checked_sub(length + 1).map(|from| &quoted[from..from + length]);
-            each(name.unwrap_or_default(), value(&mut json)?);
+            keys[level] = key_just_read(json, length);
+            match json.peek()? {
+                _ if level + 1 == DEPTH => each(keys, value(json)?),
+                Peek::Object => descend(json, (keys, level + 1), each)?,
+                other => json.known_skip(other)?,
+            }
             key = json.next_key_bytes()?.map(<[u8]>::len);
         }
-        json.finish()
-    };
-    walk().is_ok()
+        Ok(())
+    }
+    let mut json = Jiter::new(object).with_allow_inf_nan();
+    descend(&mut json, ([&[]; DEPTH], 0), &mut each).and_then(|()| json.finish()).is_ok()
+}
+
+/// The parser lends a key only until its next call, so the key is found again in the text.
+fn key_just_read<'a>(json: &Jiter<'a>, length: usize) -> &'a [u8] {
+    let quoted = json.slice_to_current(0).strip_suffix(b":").unwrap_or_default().trim_ascii_end();
+    quoted.len().checked_sub(length + 1).map_or(&[], |from| &quoted[from..from + length])
 }
 
 /// One member of an object, without quotes if it is a string.
@@ -142,4 +162,19 @@ pub fn text(escaped: &[u8]) -> Cow<'_, str> {
         return text;
     }
     serde_json::from_str(&format!("\"{text}\"")).map_or(text, Cow::Owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nested_members_before_a_cut_are_kept() {
+        let mut found = Vec::new();
+        let cut = br#"{"a": {"x" : 1, "y": [2]}, "flat": 0, "b": {"z": 3, "lost": [4"#;
+        let is_whole = nested_members(cut, |[outer, inner], value| {
+            found.push([outer, inner, value].map(text).concat());
+        });
+        assert_eq!((is_whole, found.join(" ")), (false, "ax1 ay[2] bz3".to_owned()));
+    }
 }

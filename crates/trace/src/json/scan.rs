@@ -56,13 +56,23 @@ impl Item<'_> {
 /// What is decided at a position depends only on the text from there on. That is what lets blocks
 /// be scanned apart and then joined.
 pub fn scan(bytes: &[u8], is_last: bool) -> Scan<'_> {
+    scan_up_to(usize::MAX, bytes, is_last)
+}
+
+/// The item at the start of the text, with its position, if the text shows all of it.
+pub fn first_item(bytes: &[u8], is_last: bool) -> Option<(usize, Item<'_>)> {
+    scan_up_to(1, bytes, is_last).items.pop()
+}
+
+fn scan_up_to(most: usize, bytes: &[u8], is_last: bool) -> Scan<'_> {
     let all_utf8 = str::from_utf8(bytes).is_ok();
-    let mut items = Vec::with_capacity(bytes.len() / 128);
+    let mut items = Vec::with_capacity(most.min(bytes.len() / 128));
     let mut at = 0;
     let stop = loop {
         at = skip_separators(bytes, at);
         match bytes.get(at) {
             None => break Stop::Clean,
+            _ if items.len() == most => break Stop::Inside(at),
             Some(b']') => break Stop::Closed(at + 1),
             Some(_) => {}
         }
