@@ -202,6 +202,8 @@ fn configure_kubelet() -> PathBuf {
         "imageGCHighThresholdPercent": 100,
         "evictionHard": {"memory.available": "100Mi"},
         "nodeStatusUpdateFrequency": "1s",
+        // So that nothing passes only because the kubelet came round to it.
+        "syncFrequency": "1h",
         // Safe only because nothing outside the sandbox can reach it.
         "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
         "authorization": {"mode": "AlwaysAllow"},

@@ -6,5 +6,6 @@ mod agent;
 mod chart;
 mod host;
 mod sandbox;
+mod table;
 
 const BIN: &str = env!("CARGO_BIN_EXE_sirdar");
