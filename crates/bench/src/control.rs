@@ -16,7 +16,10 @@ use tokio::{sync::mpsc::UnboundedReceiver, time::sleep};
 
 use crate::{
     jobs::stage::{arrivals, is_bound, is_running, job, kubelets, last_of},
-    scheduler::load::{Load, Shape},
+    scheduler::{
+        load::{Load, Shape},
+        settle,
+    },
     tracker::each,
     viewer,
 };
@@ -62,6 +65,7 @@ pub async fn run(Args { nodes }: Args, sirdar: &Path) -> anyhow::Result<()> {
     standby.wait_for_log("standing by").await;
     println!("a standby is warm {:.2?} after its start", start.elapsed());
     let mut bound = arrivals(&pods, is_bound);
+    last_of(jobs * PODS_PER_JOB, &mut bound).await?;
     let start = Instant::now();
     leader.stop().await;
     println!(
@@ -125,12 +129,14 @@ async fn probe<T>(
 }
 
 async fn at_rest(who: &str, control: &Daemon) {
-    sleep(IDLE / 3).await;
+    let start = Instant::now();
+    settle(control).await;
+    let settled = start.elapsed();
     let before = control.usage();
     sleep(IDLE).await;
     let after = control.usage();
     println!(
-        "{who}: {:.0} MiB, at most {:.0} MiB; {:.1?} of CPU so far, then {:.2}% of a core",
+        "{who}, at rest after {settled:.0?}: {:.0} MiB, at most {:.0} MiB; {:.1?} of CPU so far, then {:.2}% of a core",
         after.memory_mib,
         after.peak_memory_mib,
         before.cpu,

@@ -225,9 +225,9 @@ async fn latency(
     Ok((times, (daemon.usage().cpu - before) / IDLE_SECONDS))
 }
 
-/// Waits until the daemon is nearly idle, for a minute at most.
-async fn settle(daemon: &Daemon) {
-    for _ in 0..60 {
+/// Waits until the daemon is nearly idle, for two minutes at most.
+pub async fn settle(daemon: &Daemon) {
+    for _ in 0..120 {
         let before = daemon.usage().cpu;
         sleep(Duration::from_secs(1)).await;
         if daemon.usage().cpu - before <= Duration::from_millis(20) {

@@ -23,8 +23,6 @@ use crate::{election::Election, supervisor::Prepared};
 #[derive(Clone, Debug)]
 pub struct Options {
     pub parts: BTreeSet<PartName>,
-    pub grpc: SocketAddr,
-    /// All but its address, which is `grpc`.
     pub tracker: sirdar_tracker::Options,
     /// Where to serve health and metrics.
     pub http: Option<SocketAddr>,
@@ -44,7 +42,6 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             parts: PartName::ALL.into(),
-            grpc: sirdar_tracker::Options::default().grpc,
             tracker: sirdar_tracker::Options::default(),
             http: None,
             rank_table_dir: "/user/mindx-dl/ranktable".into(),

@@ -45,11 +45,7 @@ impl PartName {
                     sirdar_jobs::Options { rank_table_dir: options.rank_table_dir.clone() };
                 sirdar_jobs::start(cluster, options, metrics).await
             }
-            Self::Tracker => {
-                let options =
-                    sirdar_tracker::Options { grpc: options.grpc, ..options.tracker.clone() };
-                sirdar_tracker::start(cluster, options, metrics).await
-            }
+            Self::Tracker => sirdar_tracker::start(cluster, options.tracker.clone(), metrics).await,
             Self::Recovery => {
                 sirdar_recovery::start(cluster, options.recovery.clone(), metrics).await
             }

@@ -48,10 +48,13 @@ const HINTS: [Hint; 17] = [
     super_pod("chip8-node8-sp", Layout::Flat, 8, 8),
     super_pod("chip8-node8-ra64-sp", Layout::Flat, 8, 8),
     hint("multilevel", Layout::Flat, 1, None),
-    hint("chip1-softShareDev", Layout::Flat, 1, None),
+    hint(Hint::SOFT_SHARE, Layout::Flat, 1, None),
 ];
 
 impl Hint {
+    /// The policy of a job that shares chips by quota.
+    pub const SOFT_SHARE: &str = "chip1-softShareDev";
+
     /// The hint in a value of the annotation `huawei.com/schedule_policy`.
     pub fn from_policy(policy: &str) -> Result<Self, UnknownPolicy> {
         HINTS

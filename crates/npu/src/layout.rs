@@ -210,7 +210,8 @@ mod tests {
         let card = Usage { cards: OneCard, ..alone };
         let cards = Usage { cards: WholeCards, ..alone };
         let split: &[u16] = &[0, 1, 2, 3, 4, 9, 10, 11, 12, 13];
-        let cases: &[(Layout, &[u16], u32, Usage, &[u16])] = &[
+        type Chips = &'static [u16];
+        let cases: &[(Layout, Chips, u32, Usage, Chips)] = &[
             (RingsOfFour, &[0, 1, 4, 5, 6], 1, alone, &[4]),
             (RingsOfFour, &[0, 1, 4, 5, 6], 2, alone, &[0, 1]),
             (RingsOfFour, &[0, 1, 4, 5, 6], 3, alone, &[]),

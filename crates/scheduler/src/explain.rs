@@ -284,7 +284,10 @@ fn of_group(mirror: &mut Mirror, key: &Key, pod: Option<&Pod>) -> Why {
         ..Why::default()
     };
     // The scheduler knows more than can be read here: its flags, and the room that it keeps for others.
-    let said = recorded.as_ref().and_then(|group| group.unschedulable()).map(|said| &said.message);
+    // It cannot know the number of pods better, though: there, a difference only shows that it lags.
+    let counts_pods = [condition::NOT_ENOUGH_TASKS, condition::NOT_ENOUGH_PODS_OF_TASK];
+    let said = recorded.as_ref().and_then(|group| group.unschedulable());
+    let said = said.filter(|said| !counts_pods.contains(&&*said.reason)).map(|said| &said.message);
     let differs = |said: &&String| {
         placeable || status.waiting.as_ref().is_some_and(|why| !said.starts_with(&why.summary))
     };

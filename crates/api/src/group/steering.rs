@@ -5,7 +5,7 @@ use crate::core::Meta;
 /// Names a topology, such as `chip8-node8`.
 pub const POLICY: &str = "huawei.com/schedule_policy";
 /// The [`POLICY`] of a job that shares chips.
-pub const SOFT_SHARE_POLICY: &str = "chip1-softShareDev";
+pub const SOFT_SHARE_POLICY: &str = sirdar_npu::Hint::SOFT_SHARE;
 /// The [`POLICY`] of a job that is placed by [`LEVELS`].
 pub const MULTILEVEL_POLICY: &str = "multilevel";
 /// Chips in a block that must lie within one super-pod.

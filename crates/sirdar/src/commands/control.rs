@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(long, value_name = "WRITES")]
     api_qps: Option<NonZeroU32>,
     /// Where the tracker serves gRPC
-    #[arg(long, value_name = "ADDR", default_value_t = Options::default().grpc)]
+    #[arg(long, value_name = "ADDR", default_value_t = Options::default().tracker.grpc)]
     grpc: SocketAddr,
     /// The namespaces whose pods may read every job and report public faults
     #[arg(long, value_delimiter = ',', value_name = "NAMES", default_values_t = Options::default().tracker.system_namespaces)]
@@ -75,8 +75,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let mut options = Options {
-        grpc: args.grpc,
         tracker: sirdar_tracker::Options {
+            grpc: args.grpc,
             system_namespaces: args.system_namespaces,
             summary_ttl: args.summary_ttl.into(),
             backup_timeout: args.backup_timeout.into(),

@@ -28,8 +28,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             lab = Lab::start(&options) => lab?,
             () = &mut stop => anyhow::bail!("interrupted"),
         };
+        let grpc = ([127, 0, 0, 1], 0).into();
         let control = sirdar_control::Options {
-            grpc: ([127, 0, 0, 1], 0).into(),
+            tracker: sirdar_tracker::Options { grpc, ..Default::default() },
             rank_table_dir: lab.rank_table_dir(),
             ..Default::default()
         };

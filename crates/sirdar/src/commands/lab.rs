@@ -149,7 +149,7 @@ async fn up(dir: &Path, args: UpArgs) -> Result<()> {
     };
 
     let control = (!args.no_control).then(|| sirdar_control::Options {
-        grpc: ports.0.address(),
+        tracker: sirdar_tracker::Options { grpc: ports.0.address(), ..Default::default() },
         http: Some(ports.1.address()),
         rank_table_dir: lab.rank_table_dir(),
         ..Default::default()
@@ -195,7 +195,8 @@ fn guide(lab: &Lab, control: Option<&sirdar_control::Options>) -> String {
     lines.extend(
         kubectl_dir.map(|dir| format!("  export PATH=\"$PATH\":{}  # for kubectl", quoted(dir))),
     );
-    if let Some(sirdar_control::Options { grpc, http: Some(http), .. }) = control {
+    if let Some(sirdar_control::Options { tracker, http: Some(http), .. }) = control {
+        let grpc = tracker.grpc;
         lines.push(format!("gRPC is at {grpc}, and metrics are at http://{http}/metrics"));
     }
     lines.join("\n") + "\n"

@@ -31,5 +31,6 @@ async fn every_step_happens_and_nothing_is_left() {
             .unwrap_or_else(|| panic!("{words:?} is missing or early in\n{story}"))
             .1;
     }
+    assert!(!story.contains("last said"), "a stale reason is quoted in\n{story}");
     assert_eq!(scratch.path().read_dir().unwrap().count(), 0);
 }
