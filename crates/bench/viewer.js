@@ -74,7 +74,9 @@ async function open() {
       );
       const { ranks } = await ask(url, "overview");
       for (const { rank } of ranks) await ask(url, `lanes?rank=${rank}`);
-      console.log(`with every index built: ${await bytesPerSlice()}`);
+      console.log(`with every rank opened: ${await bytesPerSlice()}`);
+      const search = await timed(() => ask(url, "search?text=matmul&backwards=false"));
+      console.log(`after a first search, of ${search.toFixed(0)} ms: ${await bytesPerSlice()}`);
     });
     await page.close();
   }

@@ -26,7 +26,7 @@ pub struct Digest {
     /// In order of name.
     pub kernels: Vec<KernelTotal>,
     /// In order of start.
-    pub collectives: Vec<Collective>,
+    pub collectives: Arc<[Collective]>,
     /// Whether it ran on the CPU alone, so that the outermost operators count as its kernels.
     pub on_host: bool,
     /// When the recording began: the first step's start, or else the first work.
@@ -143,7 +143,7 @@ impl Digest {
                 "{devices} devices were recorded; the analysis covers device {device}, the busiest"
             ));
             let device_of = |call: &Collective| rank.lanes[rank.slice(call.slice?).lane].device;
-            collectives.retain(|call| device_of(call).is_none_or(|other| other == device));
+            retain(&mut collectives, |call| device_of(call).is_none_or(|other| other == device));
         }
         // Beside kernels, gloo's calls can align ranks but do not occupy the device.
         let calls_are_work = on_host || has(Kind::Collective);
@@ -163,7 +163,7 @@ impl Digest {
         let work = Work {
             kernels: summaries.kernels.clone(),
             names: &summaries.names,
-            collectives: summaries.collectives.clone(),
+            collectives: summaries.collectives[..].into(),
             calls_are_work: true,
             steps: Vec::new(),
         };
@@ -237,7 +237,7 @@ impl AsMut<About> for Digest {
 struct Work<'a> {
     kernels: Vec<(Name, Interval)>,
     names: &'a Names,
-    collectives: Vec<Collective>,
+    collectives: Arc<[Collective]>,
     calls_are_work: bool,
     steps: Vec<Step>,
 }
@@ -245,8 +245,7 @@ struct Work<'a> {
 impl Work<'_> {
     fn digest(mut self, about: About) -> Digest {
         self.kernels.retain(|(_, (start, end))| end - start < LONGEST_WORK);
-        self.collectives.retain(|call| call.duration() < LONGEST_WORK);
-        self.collectives.shrink_to_fit();
+        retain(&mut self.collectives, |call| call.duration() < LONGEST_WORK);
         let mut kernels: Vec<_> = self.kernels.iter().map(|&(_, interval)| interval).collect();
         kernels.sort();
         let calls = self.collectives.iter().filter(|_| self.calls_are_work);
@@ -305,6 +304,13 @@ impl Work<'_> {
         let mut totals: Vec<_> = totals.into_iter().map(total).collect();
         totals.sort_by(|a, b| a.name.cmp(&b.name));
         totals
+    }
+}
+
+/// Makes a copy only if some call must go.
+fn retain(calls: &mut Arc<[Collective]>, keep: impl Fn(&Collective) -> bool) {
+    if !calls.iter().all(&keep) {
+        *calls = calls.iter().copied().filter(keep).collect();
     }
 }
 

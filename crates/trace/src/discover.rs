@@ -7,7 +7,7 @@ use std::{
 
 use walkdir::WalkDir;
 
-use crate::{Error, Result};
+use crate::{Error, Result, export, import::side_files};
 
 pub(crate) const OUTPUT_FOLDER: &str = "ASCEND_PROFILER_OUTPUT";
 const MSPROF_FOLDER: &str = "mindstudio_profiler_output";
@@ -91,11 +91,16 @@ impl Found {
         self.sources.iter().map(|source| source.bytes).sum()
     }
 
-    /// Whether `path` is one of the files that are read.
+    /// Whether `path` is one of the files that are read. An earlier export or alignment that lies
+    /// among them is not.
     pub fn includes(&self, path: &Path) -> bool {
-        let mut files = self.sources.iter().flat_map(|source| &source.files);
-        path.canonicalize()
-            .is_ok_and(|path| files.any(|file| file.canonicalize().is_ok_and(|file| file == path)))
+        let Ok(path) = path.canonicalize() else { return false };
+        let is_it = |file: &PathBuf| file.canonicalize().is_ok_and(|file| file == path);
+        self.sources.iter().any(|source| {
+            let is_timeline = source.files.iter().any(is_it);
+            is_timeline && (source.named || !export::is_own(&path))
+                || source.folder.iter().flat_map(|folder| side_files(folder)).any(|it| is_it(&it))
+        })
     }
 }
 

@@ -5,7 +5,7 @@ mod tables;
 
 use std::{
     fs::{File, Permissions},
-    io::{self, BufWriter, Write},
+    io::{self, BufWriter, Read, Write},
     os::unix::fs::PermissionsExt,
     path::Path,
 };
@@ -14,10 +14,20 @@ use flate2::{Compression, write::GzEncoder};
 pub use merged::Merged;
 pub use tables::write_tables;
 
-use crate::{Error, Result};
+use crate::{Clocks, Error, Result, input};
 
 /// The member by which a merged trace is known, so that it is not taken for one more rank.
 pub(crate) const MARK: &str = "sirdarExport";
+
+/// Whether a file is a merged trace or a saved alignment, going by how those begin.
+pub(crate) fn is_own(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = input::open(path, &|_| ()).and_then(|file| file.take(64).read_to_end(&mut start));
+    start.retain(|byte| !byte.is_ascii_whitespace());
+    read.is_ok()
+        && (start.starts_with(format!("{{\"{MARK}\"").as_bytes())
+            || start.starts_with(b"{\"version\"") && Clocks::read(path).is_ok())
+}
 
 /// Creates or replaces a file, whole or not at all. A name that ends in `.gz` is gzipped.
 pub fn write_file<T>(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<T>) -> Result<T> {

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 pub use arguments::Arguments;
 use builder::Builder;
 pub(crate) use classify::classify;
-pub(crate) use sidecars::{Sidecars, Transfer};
+pub(crate) use sidecars::{Sidecars, Transfer, side_files};
 pub(crate) use summaries::Summaries;
 
 use crate::{Error, Format, Progress, Rank, Result, Source};

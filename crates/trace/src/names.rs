@@ -15,7 +15,7 @@ pub struct Names {
     text: String,
     /// Name `n` is `text[bounds[n]..bounds[n + 1]]`.
     bounds: Vec<usize>,
-    table: HashTable<(u64, Name)>,
+    table: HashTable<Name>,
     hasher: RandomState,
 }
 
@@ -31,17 +31,27 @@ impl Names {
     pub(crate) fn intern(&mut self, text: &str) -> Name {
         let hash = self.hasher.hash_one(text);
         self.lookup(hash, text).unwrap_or_else(|| {
-            let name = Name(self.bounds.len() as u32 - 1);
-            self.text.push_str(text);
-            self.bounds.push(self.text.len());
-            self.table.insert_unique(hash, (hash, name), |&(hash, _)| hash);
+            let Self { text: all, bounds, table, hasher } = self;
+            let name = Name(bounds.len() as u32 - 1);
+            all.push_str(text);
+            bounds.push(all.len());
+            table.insert_unique(hash, name, |&name| hasher.hash_one(cut(all, bounds, name)));
             name
         })
     }
 
-    fn lookup(&self, hash: u64, text: &str) -> Option<Name> {
-        self.table.find(hash, |&(_, name)| &self[name] == text).map(|&(_, name)| name)
+    pub(crate) fn shrink_to_fit(&mut self) {
+        self.text.shrink_to_fit();
+        self.bounds.shrink_to_fit();
     }
+
+    fn lookup(&self, hash: u64, text: &str) -> Option<Name> {
+        self.table.find(hash, |&name| &self[name] == text).copied()
+    }
+}
+
+fn cut<'a>(text: &'a str, bounds: &[usize], Name(n): Name) -> &'a str {
+    &text[bounds[n as usize]..bounds[n as usize + 1]]
 }
 
 impl Default for Names {
@@ -56,7 +66,7 @@ impl Default for Names {
 impl Index<Name> for Names {
     type Output = str;
 
-    fn index(&self, Name(n): Name) -> &str {
-        &self.text[self.bounds[n as usize]..self.bounds[n as usize + 1]]
+    fn index(&self, name: Name) -> &str {
+        cut(&self.text, &self.bounds, name)
     }
 }

@@ -1,6 +1,11 @@
 //! One rank's recording, in columns.
 
-use std::{ops::Range, path::PathBuf};
+use std::{
+    cmp::Reverse,
+    ops::Range,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
 
 use serde::Serialize;
 
@@ -10,7 +15,7 @@ use crate::{
     time::digits,
 };
 
-/// Everything that one rank recorded. A slice takes 37 bytes.
+/// Everything that one rank recorded. A slice takes 33 bytes, and 4 more once any is looked up by name.
 #[derive(Debug)]
 pub struct Rank {
     pub about: About,
@@ -25,10 +30,10 @@ pub struct Rank {
     pub instants: Vec<Instant>,
     /// In order of time.
     pub steps: Vec<Step>,
-    /// In order of start.
-    pub collectives: Vec<Collective>,
+    /// In order of start. The rank's [`crate::Digest`] shares them.
+    pub collectives: Arc<[Collective]>,
     /// Every slice, by name, then start, longer first, lane and order in the file.
-    pub(crate) by_name: Vec<SliceId>,
+    pub(crate) by_name: OnceLock<Vec<SliceId>>,
     pub(crate) store: Store,
     pub(crate) sidecars: Sidecars,
 }
@@ -42,6 +47,8 @@ pub struct About {
     /// The rank according to the data.
     #[serde(rename = "rank")]
     pub stated_rank: Option<u32>,
+    /// How many ranks the job has, according to the data.
+    pub world_size: Option<u32>,
     pub path: PathBuf,
     pub format: Format,
     pub host: Option<String>,
@@ -276,8 +283,22 @@ impl Rank {
     /// The slices of one name: by start, longer first, then by lane and order in the file.
     pub fn named(&self, name: Name) -> &[SliceId] {
         let name_of = |id: &SliceId| self.slices.name[id.0 as usize];
-        let from = self.by_name.partition_point(|id| name_of(id) < name);
-        &self.by_name[from..self.by_name.partition_point(|id| name_of(id) <= name)]
+        let by_name = self.by_name.get_or_init(|| self.index_by_name());
+        let from = by_name.partition_point(|id| name_of(id) < name);
+        &by_name[from..by_name.partition_point(|id| name_of(id) <= name)]
+    }
+
+    fn index_by_name(&self) -> Vec<SliceId> {
+        let (slices, mut by_name) = (&self.slices, vec![Vec::new(); self.names.iter().len()]);
+        for (index, name) in slices.name.iter().enumerate() {
+            by_name[name.0 as usize].push(SliceId(index as u32));
+        }
+        for ids in &mut by_name {
+            ids.sort_by_key(|id| {
+                (slices.start[id.0 as usize], Reverse(slices.duration[id.0 as usize]))
+            });
+        }
+        by_name.concat()
     }
 
     /// The innermost slice that covers a point, looking at most 4,096 slices back.

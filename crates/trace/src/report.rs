@@ -5,6 +5,7 @@ mod compare;
 mod diagnose;
 mod layout;
 mod links;
+mod notes;
 mod waits;
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
@@ -13,10 +14,7 @@ pub use cause::{Cause, SlowKernel};
 use serde::{Serialize, ser::SerializeMap};
 
 use self::{layout::Layout, waits::Account};
-use crate::{
-    Analysis, Breakdown, Digest, Member, Op, SliceId, StepBreakdown,
-    time::{Span, digits},
-};
+use crate::{Analysis, Breakdown, Digest, Member, Op, SliceId, StepBreakdown, time::digits};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
@@ -116,6 +114,7 @@ pub(crate) fn build(analysis: &Analysis) -> Report {
         warnings: digest.about.warnings.clone(),
     };
     Report {
+        notes: notes::notes(analysis, &accounts, !stragglers.is_empty()),
         ranks: analysis.digests.iter().zip(&accounts).map(rank).collect(),
         stragglers,
         kernels: kernels(&analysis.digests),
@@ -124,7 +123,6 @@ pub(crate) fn build(analysis: &Analysis) -> Report {
             .iter()
             .filter(|matched| matched.op.synchronizes())
             .count(),
-        notes: notes(analysis, &accounts),
     }
 }
 
@@ -162,41 +160,6 @@ fn kernels(digests: &[Digest]) -> Vec<Kernel> {
     let mut kernels: Vec<_> = by_name.into_values().collect();
     kernels.sort_by_key(|kernel| Reverse(kernel.total_ns));
     kernels
-}
-
-fn notes(analysis: &Analysis, accounts: &[Account]) -> Vec<String> {
-    let digests = &analysis.digests;
-    let ranks = |wanted: &dyn Fn(usize) -> bool| {
-        let ranks: Vec<_> = (0..digests.len())
-            .filter(|&index| wanted(index))
-            .map(|index| digests[index].about.rank)
-            .collect();
-        (!ranks.is_empty()).then(|| name_ranks(&ranks))
-    };
-    let mut notes = Vec::new();
-    if digests.iter().any(|digest| digest.about.simulated) {
-        notes.push("These traces are simulated; no chip recorded them.".to_owned());
-    }
-    if digests.iter().any(|digest| digest.on_host) {
-        notes.push("This job ran on CPUs: the outermost operators count as kernels.".to_owned());
-    }
-    let idle = ranks(&|index| digests[index].breakdown.total_ns() == 0);
-    notes.extend(idle.map(|ranks| format!("No kernels or collectives were recorded on {ranks}.")));
-    if digests.len() == 1 {
-        notes.push("Finding stragglers takes the traces of two or more ranks.".to_owned());
-    } else if let Some(ranks) = ranks(&|index| accounts[index].calls == 0) {
-        notes.push(format!(
-            "Not compared, as no collective could be matched with another rank's: {ranks}."
-        ));
-    }
-    let latest = digests.iter().zip(accounts).max_by_key(|(_, account)| account.excused);
-    if let Some((digest, account)) =
-        latest.filter(|(digest, account)| account.excused > digest.breakdown.total_ns() / 100)
-    {
-        let (rank, late) = (digest.about.rank, Span(account.excused));
-        notes.push(format!("Rank {rank} began recording later than others; the {late} that they first waited for it is not held against it."));
-    }
-    notes
 }
 
 /// `rank 3`, or `ranks 0-7, 12`.

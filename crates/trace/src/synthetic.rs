@@ -57,6 +57,8 @@ pub enum Fault {
     Stall { rank: u32, step: u32, delay_ns: i64 },
     /// The rank's profiler starts late, and holds up its first step.
     LateProfiler { rank: u32, delay_ns: i64 },
+    /// The inputs of each rank, and so its kernels, vary by up to this share from step to step.
+    UnevenInputs { share: f64 },
     /// The stage has this many more layers than the others.
     HeavyStage { stage: u32, layers: u32 },
 }

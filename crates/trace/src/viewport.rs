@@ -1,7 +1,7 @@
 //! What a viewer asks of a loaded rank: the picture of a window, and the slices around one slice.
 //!
 //! A picture has at most about one block for each pixel, and takes time in proportion to that, however many slices
-//! the window holds. Indexes are built when first needed, and take 12 bytes a slice.
+//! the window holds. Indexes are built when first needed, and take 8 bytes a slice.
 
 mod pyramid;
 mod rows;

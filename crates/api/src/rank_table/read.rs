@@ -18,7 +18,7 @@ pub struct Placed {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
-    #[error("it is not a rank table: {0}")]
+    #[error("it is not a rank table")]
     Malformed(#[from] serde_json::Error),
     #[error("it lists no ranks: use the hccl.json of a job whose pods have all started")]
     Empty,

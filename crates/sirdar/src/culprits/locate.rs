@@ -8,6 +8,9 @@ use sirdar_trace::{Analysis, Cause, Straggler};
 use sirdar_view::{JobRow, Member, NodeRow};
 
 const SHARED: &str = "it ran on a slice, which its neighbours may have slowed";
+const UNSTEADY: &str = "its inputs may be larger: too few steps or kinds of kernel are slow alike";
+/// September 2001. A smaller time counts from a host's boot, or from a base that was lost.
+const EARLIEST_DATE_NS: i64 = 1_000_000_000_000_000_000;
 
 #[derive(Debug, Serialize)]
 pub struct Culprit {
@@ -27,7 +30,8 @@ pub struct Culprit {
 
 /// What the traces say of when and by whom they were recorded.
 pub struct Recording {
-    began: Timestamp,
+    /// Absent if no trace counts its times from 1970.
+    began: Option<Timestamp>,
     ranks: Vec<Option<u32>>,
     simulated: bool,
 }
@@ -35,9 +39,12 @@ pub struct Recording {
 impl Recording {
     pub fn of(analysis: &Analysis) -> Self {
         let ranks = || analysis.digests.iter().map(|digest| &digest.about);
-        let first = ranks().filter_map(|rank| rank.start_ns).min().unwrap_or_default();
+        let starts = analysis.digests.iter().filter_map(|digest| {
+            digest.about.start_ns.or_else(|| Some(digest.collectives.first()?.start))
+        });
+        let first = starts.filter(|start| *start >= EARLIEST_DATE_NS).min();
         Self {
-            began: Timestamp::from_nanosecond(first.into()).unwrap_or_default(),
+            began: first.and_then(|first| Timestamp::from_nanosecond(first.into()).ok()),
             ranks: ranks().map(|rank| rank.stated_rank).collect(),
             simulated: ranks().any(|rank| rank.simulated),
         }
@@ -45,12 +52,16 @@ impl Recording {
 
     /// A pod that started later than the recording is not the one that was recorded.
     fn ensure_saw(&self, job: &JobRow, pod: &Member) -> Result<()> {
+        let began = self.began.context(
+            "these traces carry no date, so nothing shows that the job has not moved since; \
+             use --rank-table without --mark",
+        )?;
         ensure!(
-            pod.started.is_some_and(|started| started <= self.began),
+            pod.started.is_some_and(|started| started <= began),
             "the placement of job {} has changed since the recording began, at {:.0}: pod {} started after that. \
              Record again",
             job.name,
-            self.began,
+            began,
             pod.name
         );
         Ok(())
@@ -79,11 +90,12 @@ pub fn in_table(
     let culprit = |straggler: &Straggler| {
         let Placed { rank, chip, node, pod, host } = place(straggler.rank)?.clone();
         let source = if recording.simulated { "simulated traces" } else { "traces" };
+        let date = recording.began.map(|began| format!(" of {began:.0}")).unwrap_or_default();
         let evidence = match straggler.cause {
-            Cause::SlowKernels { .. } => Ok(format!(
-                "rank {rank} in {source} of {:.0}: {}",
-                recording.began, straggler.cause
-            )),
+            Cause::SlowKernels { steady: true, .. } => {
+                Ok(format!("rank {rank} in {source}{date}: {}", straggler.cause))
+            }
+            Cause::SlowKernels { .. } => Err(UNSTEADY),
             _ => Err("the chip is not the cause"),
         };
         Ok(Culprit { rank, pod, node, host, chip, evidence, marked: false, outcome: None })

@@ -106,6 +106,31 @@ async fn an_alignment_is_saved_and_then_used_for_an_export() {
 }
 
 #[tokio::test]
+async fn earlier_output_among_the_traces_is_replaced_but_no_side_file_is() {
+    let folder = recorded(&Job::of(2));
+    for _ in 0..2 {
+        trace(folder.path(), "export traces --out traces/all.json.gz").await.success();
+        trace(folder.path(), "align traces --save traces/clocks.json").await.success();
+    }
+    let report = trace(folder.path(), "report traces -o json").await.json();
+    assert!(report["warnings"].to_string().contains("all.json.gz"), "{}", report["warnings"]);
+    let side_file = "traces/simulated-0_40001_20260101000000000_ascend_pt/profiler_info_1.json";
+    let error = trace(folder.path(), &format!("align traces --save {side_file}")).await.failure();
+    assert!(error.contains("is one of the inputs"), "{error}");
+
+    for (clock, message) in [
+        (json!({"offset_ns": 0, "drift_ppm": 20}), "no `at_ns`"),
+        (json!({"offset_ns": 0, "drift": 20}), "unknown field `drift`"),
+    ] {
+        let file = json!({"version": 1, "base_rank": 0, "ranks": {"1": {"host": clock}}});
+        fs::write(folder.path().join("typed.json"), file.to_string()).unwrap();
+        let export = "export traces --alignment typed.json --out all.json";
+        let error = trace(folder.path(), export).await.failure();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn failures_and_damage_are_explained_and_inputs_are_left_alone() {
     let folder = TempDir::new().unwrap();
     let cut = r#"[{"ph":"X","cat":"kernel","name":"\u001b[2J","pid":0,"tid":0,"ts":1,"dur":1},{"ph":"X","na"#;

@@ -12,6 +12,7 @@ pub(super) const MOST_DRIFT_PPM: f64 = 50_000.0;
 
 /// A rank's clock against the base's. The default is the base's own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Clock {
     /// This clock minus the base's, at `at_ns`.
     pub offset_ns: i64,

@@ -72,14 +72,19 @@ impl Clocks {
             ));
         }
         let clocks: Self = serde_json::from_slice(text).map_err(|error| error.to_string())?;
-        let is_sane = |clock: Clock| {
-            clock.drift_ppm.abs() < MOST_DRIFT_PPM && (-LATEST..=LATEST).contains(&clock.offset_ns)
-        };
-        match clocks.ranks.iter().find(|(_, sides)| !is_sane(sides.host) || !is_sane(sides.device))
-        {
-            Some((rank, _)) => Err(format!("the offset or drift of rank {rank} is out of range")),
-            None => Ok(clocks),
+        for (rank, sides) in &clocks.ranks {
+            for Clock { offset_ns, drift_ppm, at_ns } in [sides.host, sides.device] {
+                if drift_ppm.abs() >= MOST_DRIFT_PPM || !(-LATEST..=LATEST).contains(&offset_ns) {
+                    return Err(format!("the offset or drift of rank {rank} is out of range"));
+                }
+                if drift_ppm != 0.0 && at_ns == 0 {
+                    return Err(format!(
+                        "rank {rank} has a drift, but no `at_ns` to count it from"
+                    ));
+                }
+            }
         }
+        Ok(clocks)
     }
 
     pub fn read(path: &Path) -> Result<Self> {

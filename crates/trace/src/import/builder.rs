@@ -1,7 +1,5 @@
 //! Collects what an importer finds, in any order, and puts it in columns.
 
-use std::cmp::Reverse;
-
 use foldhash::HashMap;
 
 use super::{
@@ -158,7 +156,7 @@ impl<'a> Builder<'a> {
 
         let mut collectives = self.collectives(&lanes, &slices);
         collectives.iter_mut().for_each(|call| call.group.identify(&sidecars.group_hashes));
-        let by_name = self.index_by_name(&slices);
+        self.names.shrink_to_fit();
         let Self { mut about, names, steps, flows, instants, counters, .. } = self;
         if about.format == Format::Chrome
             && lanes.iter().any(|lane| lane.process == "Ascend Hardware")
@@ -180,8 +178,8 @@ impl<'a> Builder<'a> {
             counters,
             instants,
             steps,
-            collectives,
-            by_name,
+            collectives: collectives.into(),
+            by_name: Default::default(),
             store,
             sidecars,
         }
@@ -274,22 +272,6 @@ impl<'a> Builder<'a> {
                 kernel.op = Op::AllToAll;
             }
         }
-    }
-
-    fn index_by_name(&self, slices: &Slices) -> Vec<SliceId> {
-        let wanted = self.keep_name.and_then(|name| self.names.find(name));
-        let mut by_name = vec![Vec::new(); self.names.iter().len()];
-        for (index, &name) in slices.name.iter().enumerate() {
-            if self.keep_all || Some(name) == wanted {
-                by_name[name.0 as usize].push(SliceId(index as u32));
-            }
-        }
-        for ids in &mut by_name {
-            ids.sort_by_key(|id| {
-                (slices.start[id.0 as usize], Reverse(slices.duration[id.0 as usize]))
-            });
-        }
-        by_name.concat()
     }
 }
 

@@ -113,7 +113,8 @@ impl<'a, 'k> Importer<'a, 'k> {
         if distributed.is_some() || outcome.member("schemaVersion").is_some() {
             about.format = Format::Kineto;
         }
-        about.stated_rank = distributed.and_then(|info| number(info.get("rank")?));
+        let stated = |key| number(distributed.as_ref()?.get(key)?);
+        (about.stated_rank, about.world_size) = (stated("rank"), stated("world_size"));
         let host = outcome.member("host_name");
         about.host =
             host.and_then(|host| host.as_str().filter(|name| !name.is_empty()).map(str::to_owned));

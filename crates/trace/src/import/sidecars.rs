@@ -11,11 +11,16 @@ use serde_json::Value;
 use crate::{
     About,
     collective::hccl_hash,
-    discover::{COMMUNICATION, OUTPUT_FOLDER, file_name},
+    discover::{COMMUNICATION, KERNELS, OUTPUT_FOLDER, STEP_TIMES, file_name},
     input::read_side_file,
     json::{member, members, nested_members, text},
     synthetic,
 };
+
+/// How the names of the files begin.
+const PROFILER_INFO: &str = "profiler_info";
+const METADATA: &str = "profiler_metadata.json";
+const DEVICE_INFO: &str = "info.json";
 
 #[derive(Debug, Default)]
 pub struct Sidecars {
@@ -35,13 +40,13 @@ pub struct Transfer {
 impl Sidecars {
     pub(super) fn read(folder: &Path, about: &mut About) -> Self {
         let mut sidecars = Self::default();
-        let files = files_around(folder);
+        let files = side_files(folder);
         let starting =
             |prefix| files.iter().filter(move |path| file_name(path).starts_with(prefix));
 
         // A folder into which several ranks' files were copied says nothing about any one of them.
         let mut rank = None;
-        if let [path] = starting("profiler_info").collect::<Vec<_>>()[..] {
+        if let [path] = starting(PROFILER_INFO).collect::<Vec<_>>()[..] {
             let numbered = file_name(path)
                 .strip_prefix("profiler_info_")
                 .and_then(|rest| rest.strip_suffix(".json"));
@@ -49,15 +54,14 @@ impl Sidecars {
             rank = rank.or_else(|| number(read_json(path, about)?.get("rank_id")?));
         }
         rank = rank.or(about.stated_rank);
-        if let Some(metadata) =
-            starting("profiler_metadata.json").next().and_then(|path| read_json(path, about))
-        {
+        if let Some(metadata) = starting(METADATA).next().and_then(|path| read_json(path, about)) {
             rank = rank.or_else(|| number(metadata.pointer("/distributed_args/rank")?));
+            about.world_size = metadata.pointer("/distributed_args/world_size").and_then(number);
             about.simulated = metadata[synthetic::MARK] == true;
             let groups = metadata["parallel_group_info"].as_object().into_iter().flatten();
             sidecars.group_hashes.extend(groups.map(|(name, _)| hccl_hash(name)));
         }
-        for path in starting("info.json").filter(|path| !file_name(path).ends_with(".done")) {
+        for path in starting(DEVICE_INFO).filter(|path| !file_name(path).ends_with(".done")) {
             let Some(info) = read_json(path, about) else { continue };
             rank = rank.or_else(|| number(&info["rank_id"]));
             about.host = about.host.take().or_else(|| info["hostname"].as_str().map(str::to_owned));
@@ -114,8 +118,9 @@ pub fn number<T: TryFrom<i64>>(value: &Value) -> Option<T> {
     value.as_i64().or_else(|| value.as_str()?.parse().ok())?.try_into().ok()
 }
 
-/// The files in a recording's folder, in its parts, and in the torch_npu folder that holds it.
-fn files_around(folder: &Path) -> Vec<PathBuf> {
+/// The files that describe a recording: in its folder, in its parts, and in the torch_npu folder
+/// that holds it.
+pub fn side_files(folder: &Path) -> Vec<PathBuf> {
     let list = |folder: &Path| {
         let mut paths: Vec<_> = fs::read_dir(folder)
             .into_iter()
@@ -138,6 +143,8 @@ fn files_around(folder: &Path) -> Vec<PathBuf> {
     {
         files.extend(list(outer));
     }
+    let stems = [PROFILER_INFO, METADATA, DEVICE_INFO, COMMUNICATION, STEP_TIMES, KERNELS];
+    files.retain(|path| stems.iter().any(|stem| file_name(path).starts_with(stem)));
     files
 }
 

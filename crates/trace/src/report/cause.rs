@@ -16,6 +16,9 @@ pub enum Cause {
         excess_ns: i64,
         /// The time of its kernels over what they take elsewhere.
         ratio: f64,
+        /// Whether kernels of most kinds are slow, by the same ratio in every step and against every
+        /// peer. That is a slow chip; otherwise the rank may only have had larger inputs.
+        steady: bool,
         /// Those that lose most, worst first.
         kernels: Vec<SlowKernel>,
     },
@@ -60,8 +63,11 @@ impl Cause {
     /// Where to look next.
     pub fn advice(&self) -> &'static str {
         match self {
+            Self::SlowKernels { steady: true, .. } => {
+                "check the chip's clock, temperature and faults"
+            }
             Self::SlowKernels { .. } => {
-                "check the chip's clock, temperature and faults, and that its inputs are no larger"
+                "check that its inputs are no larger, and then the chip's clock, temperature and faults"
             }
             Self::UnbalancedStage { .. } => "move layers from this stage to the others",
             Self::MoreWork { .. } => "check how data and parameters are divided among the ranks",
@@ -80,7 +86,7 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: ", self.label())?;
         match self {
-            Self::SlowKernels { excess_ns, ratio, kernels } => {
+            Self::SlowKernels { excess_ns, ratio, kernels, .. } => {
                 write!(
                     f,
                     "they take {ratio:.2}x as long as on other ranks, {} more",

@@ -1,10 +1,10 @@
 //! How one rank differs from a typical one among others, over the time that both recorded.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashMap};
 
 use super::{SlowKernel, waits::Account};
 use crate::{
-    Analysis, Digest, KernelTotal,
+    Analysis, Breakdown, Digest, KernelTotal,
     intervals::Interval,
     stats::{median, part, spread, upper_median},
 };
@@ -158,6 +158,31 @@ impl<'a> Comparison<'a> {
         kernels.retain(|kernel| kernel.excess_ns > 0);
         kernels.sort_by_key(|kernel| Reverse(kernel.excess_ns));
         Some(Slowdown { excess, ratio: 1.0 + excess as f64 / usual_total, typical_ratio, kernels })
+    }
+
+    /// Whether its computing exceeds that of the others by one ratio, whichever step and whichever
+    /// other is taken. Inputs that vary in size give ratios that vary.
+    pub fn computes_steadily_longer(&self) -> bool {
+        const LEAST_PAIRS: usize = 6;
+        const MILLION: i64 = 1_000_000;
+        let digests = &self.analysis.digests;
+        let own = &digests[self.rank];
+        let mut pairs = Vec::new();
+        for theirs in self.others.iter().map(|&(other, _)| &digests[other]) {
+            let by_step: HashMap<_, _> =
+                theirs.steps.iter().map(|it| (it.step, it.breakdown)).collect();
+            pairs.extend(
+                own.steps.iter().filter_map(|it| Some((it.breakdown, *by_step.get(&it.step)?))),
+            );
+            pairs.extend(own.steps.is_empty().then_some((own.breakdown, theirs.breakdown)));
+        }
+        let excess = |(own, theirs): &(Breakdown, Breakdown)| {
+            part(MILLION, own.computing_ns as f64 / theirs.computing_ns.max(1) as f64 - 1.0)
+        };
+        let usual = median(pairs.iter().map(excess)).unwrap_or(0);
+        let alike =
+            pairs.iter().filter(|pair| excess(pair).saturating_sub(usual).abs() < usual / 6);
+        pairs.len() >= LEAST_PAIRS && 3 * alike.count() >= 2 * pairs.len()
     }
 
     /// The upper median, so that a rank stands out even if half of the others are like it.

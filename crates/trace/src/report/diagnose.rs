@@ -116,7 +116,11 @@ impl<'a> Case<'a> {
             .slowdown()
             .filter(|slow| slow.ratio >= SLOW_RATIO && slow.excess >= lost / 3);
         match slow {
-            Some(slow) if self.matters(slow.excess, KERNELS) => Some(slow_kernels(slow)),
+            Some(slow) if self.matters(slow.excess, KERNELS) => {
+                let steady =
+                    slow.typical_ratio >= SLOW_RATIO && self.comparison.computes_steadily_longer();
+                Some(slow_kernels(slow, steady))
+            }
             _ if excess.computing > excess.free => self
                 .matters(excess.computing, WORK)
                 .then_some(Cause::MoreWork { excess_ns: excess.computing }),
@@ -137,7 +141,8 @@ impl<'a> Case<'a> {
                 && slow.excess >= excess.computing / 2
         };
         let cause = match self.comparison.slowdown().filter(is_chip) {
-            Some(slow) => slow_kernels(slow),
+            // Every stage gets the same inputs.
+            Some(slow) => slow_kernels(slow, true),
             None => Cause::UnbalancedStage { excess_ns: excess.computing, stage },
         };
         self.matters(excess.computing, HOST).then_some(cause)
@@ -151,7 +156,7 @@ impl<'a> Case<'a> {
     }
 }
 
-fn slow_kernels(Slowdown { excess, ratio, mut kernels, .. }: Slowdown) -> Cause {
+fn slow_kernels(Slowdown { excess, ratio, mut kernels, .. }: Slowdown, steady: bool) -> Cause {
     kernels.truncate(KERNELS_LISTED);
-    Cause::SlowKernels { excess_ns: excess, ratio, kernels }
+    Cause::SlowKernels { excess_ns: excess, ratio, steady, kernels }
 }

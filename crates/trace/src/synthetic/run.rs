@@ -71,6 +71,7 @@ impl Run {
             job,
             random: fastrand::Rng::with_seed(job.seed),
             now: vec![job.start_ns; ranks],
+            inputs: vec![1.0; ranks],
             run: Self { tasks: vec![Vec::new(); ranks], groups: Vec::new() },
             group_by_ranks: BTreeMap::new(),
             calls: BTreeMap::new(),
@@ -95,6 +96,8 @@ struct Player<'a> {
     random: fastrand::Rng,
     /// For each rank, the true time at which it is next free.
     now: Vec<i64>,
+    /// For each rank, the size of its input in this step.
+    inputs: Vec<f64>,
     run: Run,
     group_by_ranks: BTreeMap<Vec<u32>, usize>,
     /// For each rank and group, the calls so far.
@@ -111,6 +114,9 @@ impl Player<'_> {
                 Some(Fault::SlowLoader { rank: slow, delay_ns }) if slow == rank => delay_ns,
                 _ => 0,
             };
+        }
+        if let Some(Fault::UnevenInputs { share }) = self.job.fault {
+            self.inputs.fill_with(|| 1.0 + share * (2.0 * self.random.f64() - 1.0));
         }
         let micro_batches = if stages > 1 { 2 * stages } else { 1 };
         (0..micro_batches).for_each(|_| self.pass((0..stages).collect(), 1.0));
@@ -179,6 +185,7 @@ impl Player<'_> {
             _ => (1.0, 1.0),
         };
         let start = self.now[rank as usize] + self.jittered(LAUNCH_GAP, host, 0.5);
+        let weight = weight * self.inputs[rank as usize];
         let end = start + self.jittered(KERNELS[kernel].2, weight * chip, 0.03);
         self.now[rank as usize] = end;
         self.run.tasks[rank as usize].push(Task { start, end, what: What::Kernel(kernel) });

@@ -1,6 +1,6 @@
 //! Summaries of a sequence of intervals, at every scale.
 
-const FAN_OUT: usize = 4;
+const FAN_OUT: usize = 8;
 
 /// A stretch of time to be drawn.
 #[derive(Clone, Copy, Debug)]

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::{communicates, computes};
-use crate::{Name, Rank, Side, SliceId};
+use crate::{Rank, Side, SliceId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Hit {
@@ -27,27 +27,22 @@ pub struct Total<'a> {
 
 /// The slice after or before `from` whose name contains `text`, in any case. Hits are in order of rank and then of
 /// time, and wrap around.
-pub fn search(
-    ranks: &[Rank],
+pub fn search<'a>(
+    ranks: &'a [Rank],
     text: &str,
     from: Option<(u32, SliceId)>,
     backwards: bool,
 ) -> Option<Hit> {
     let text = text.to_lowercase();
-    let matching = |rank: &Rank| -> Vec<Name> {
-        rank.names
-            .iter()
-            .filter(|(_, name)| name.to_lowercase().contains(&text))
-            .map(|(name, _)| name)
-            .collect()
+    let matching = |rank: &'a Rank| -> Vec<&'a [SliceId]> {
+        let names = rank.names.iter().filter(|(_, name)| name.to_lowercase().contains(&text));
+        names.map(|(name, _)| rank.named(name)).collect()
     };
-    let names: Vec<_> = ranks.par_iter().map(matching).collect();
+    let matches: Vec<_> = ranks.par_iter().map(matching).collect();
     // Each list holds the slices of one name on one rank.
     let lists = || {
-        ranks
-            .iter()
-            .zip(&names)
-            .flat_map(|(rank, names)| names.iter().map(move |name| (rank, rank.named(*name))))
+        let of_ranks = ranks.iter().zip(&matches);
+        of_ranks.flat_map(|(rank, lists)| lists.iter().map(move |list| (rank, *list)))
     };
     // The order of such a list, extended over names and ranks.
     let place = |rank: &Rank, id: SliceId| {

@@ -150,6 +150,44 @@ fn slow_kernels_are_listed_with_their_ratio() {
 }
 
 #[test]
+fn a_slow_chip_is_steady_and_inputs_of_varying_size_are_not() {
+    let steady = |ranks, steps, seed, fault| {
+        let job = Job { steps, seed, layers: 2, fault: Some(fault), ..Job::of(ranks) };
+        let report = analyse(simulate(&job).path()).report();
+        let is_steady = |cause: &Cause| matches!(cause, Cause::SlowKernels { steady: true, .. });
+        Vec::from_iter(report.stragglers.iter().filter(|it| is_steady(&it.cause)).map(|it| it.rank))
+    };
+    for (ranks, steps) in [(2, 1), (2, 6), (4, 1), (4, 2), (4, 3), (8, 1), (8, 4)] {
+        for seed in 0..8 {
+            let uneven = steady(ranks, steps, seed, Fault::UnevenInputs { share: 0.15 });
+            assert_eq!(uneven, [0; 0], "{ranks} ranks, {steps} steps, seed {seed}");
+        }
+        let slow = steady(ranks, steps, 1, Fault::SlowChip { rank: 1, factor: 1.2 });
+        assert_eq!(slow == [1], (ranks - 1) * steps >= 6, "{ranks} ranks, {steps} steps");
+    }
+}
+
+#[test]
+fn finding_no_straggler_says_what_could_not_be_seen() {
+    let notes = |job: Job, ranks| {
+        let folder = tempfile::tempdir().unwrap();
+        job.write_ranks(folder.path(), ranks).unwrap();
+        let report = analyse(folder.path()).report();
+        assert_eq!(report.stragglers, []);
+        report.notes.join("\n")
+    };
+    for layout in [Layout::AscendJson, Layout::Kineto] {
+        let job =
+            Job { layout, fault: Some(Fault::SlowChip { rank: 3, factor: 1.5 }), ..Job::of(4) };
+        assert!(notes(job, 0..3).contains("Only 3 of at least 4 ranks are here (ranks 0-2)"));
+    }
+    let uneven =
+        Job { steps: 40, layers: 2, fault: Some(Fault::UnevenInputs { share: 0.9 }), ..Job::of(4) };
+    assert!(notes(uneven, 0..4).contains("no one rank is the cause"));
+    assert_eq!(notes(Job { layout: Layout::Kineto, ..Job::of(4) }, 0..4), "");
+}
+
+#[test]
 fn a_rank_whose_trace_is_cut_short_is_not_taken_for_one_that_never_waits() {
     let folder = simulate(&Job {
         steps: 10,

@@ -59,7 +59,7 @@ pub fn run(args: Args, output: &OutputArgs) -> anyhow::Result<()> {
     let (clocks, unaligned) = match &args.choice.slice {
         Some(name) => on_slice(&inputs, args.rank, name, &args.choice, output)?,
         None => {
-            let alignment = inputs.analyse(args.rank)?.alignment;
+            let alignment = inputs.analyse(args.rank)?.0.alignment;
             output.print(&alignment, describe)?;
             (Clocks::from(&alignment), alignment.unaligned.len())
         }

@@ -63,7 +63,7 @@ pub fn run(args: Args, output: &OutputArgs) -> anyhow::Result<()> {
     let saved = args.alignment.as_deref().map(Clocks::read).transpose()?;
     let inputs = args.paths.find()?;
     args.out.iter().try_for_each(|path| inputs.refuse_to_overwrite(path))?;
-    let analysis = inputs.analyse(None)?;
+    let (analysis, _) = inputs.analyse(None)?;
 
     let all = || analysis.digests.iter().map(|digest| &digest.about);
     if let Some(absent) =

@@ -55,9 +55,11 @@ impl Inputs {
         Ok(loaded)
     }
 
-    /// Aligns to `base`, by default the lowest rank, holding only a digest of each rank.
-    pub fn analyse(&self, base: Option<u32>) -> anyhow::Result<Analysis> {
-        Ok(Analysis::new(self.load(Found::digests)?.ranks, base)?)
+    /// Aligns to `base`, by default the lowest rank, holding only a digest of each rank. Also
+    /// returns what was passed over.
+    pub fn analyse(&self, base: Option<u32>) -> anyhow::Result<(Analysis, Vec<String>)> {
+        let Loaded { ranks, warnings } = self.load(Found::digests)?;
+        Ok((Analysis::new(ranks, base)?, warnings))
     }
 
     pub fn refuse_to_overwrite(&self, path: &Path) -> anyhow::Result<()> {
@@ -99,6 +101,9 @@ pub fn warn(warnings: &[String]) {
         .take(MOST_WARNINGS)
         .for_each(|warning| eprintln!("warning: {}", plain(warning)));
     if warnings.len() > MOST_WARNINGS {
-        eprintln!("warning: {} more; `-o json` lists them all", warnings.len() - MOST_WARNINGS);
+        eprintln!(
+            "warning: {} more; `trace info -o json` lists them all",
+            warnings.len() - MOST_WARNINGS
+        );
     }
 }

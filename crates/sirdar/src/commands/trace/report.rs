@@ -28,16 +28,21 @@ pub struct Args {
 struct Findings<'a> {
     #[serde(flatten)]
     report: &'a Report,
+    /// The files that were passed over.
+    warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     culprits: Option<Culprits>,
 }
 
 pub fn run(args: Args, output: &OutputArgs) -> anyhow::Result<()> {
-    let analysis = args.paths.find()?.analyse(None)?;
+    let (analysis, warnings) = args.paths.find()?.analyse(None)?;
     let mut report = analysis.report();
     report.kernels.truncate(args.detail.top);
     let culprits = runtime::block_on(args.culprits.find(&analysis, &report))?;
-    output.print(&Findings { report: &report, culprits }, |Findings { report, culprits }| {
-        format!("{}{}", Page { report, detail: &args.detail }, or_blank(culprits))
-    })
+    output.print(
+        &Findings { report: &report, warnings, culprits },
+        |Findings { report, culprits, .. }| {
+            format!("{}{}", Page { report, detail: &args.detail }, or_blank(culprits))
+        },
+    )
 }

@@ -110,13 +110,14 @@ impl Page<'_> {
             Span(cost)
         )?;
         match &worst.cause {
-            Cause::SlowKernels { excess_ns, ratio, kernels } => {
+            Cause::SlowKernels { excess_ns, ratio, steady, kernels } => {
                 writeln!(
                     f,
                     "    cause  {}",
                     Cause::SlowKernels {
                         excess_ns: *excess_ns,
                         ratio: *ratio,
+                        steady: *steady,
                         kernels: Vec::new()
                     }
                 )?;
