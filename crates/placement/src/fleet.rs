@@ -12,7 +12,7 @@ pub(crate) use pod::{Pod, Seat, Standing};
 pub(crate) use room::{Load, MOST_SLOTS, Room, Share};
 
 use crate::{
-    Name, NodeSpec,
+    Name, NodeHealth, NodeSpec,
     amounts::{Amounts, ResourceNames},
     mix::Mix,
     slab::{Id, Slab},
@@ -59,8 +59,13 @@ impl Fleet {
             self.peers.count(&self.pods[pod], &old.spec.labels, -1);
             self.peers.count(&self.pods[pod], &new.spec.labels, 1);
         }
-        self.capacity -= &old.allocatable;
-        self.capacity += &new.allocatable;
+        // A node that is down keeps its allocatable, but there is nothing in it to share or lend.
+        if old.spec.health != NodeHealth::Unhealthy {
+            self.capacity -= &old.allocatable;
+        }
+        if new.spec.health != NodeHealth::Unhealthy {
+            self.capacity += &new.allocatable;
+        }
         self.nodes[id] = new;
         self.edition += 1;
         self.loosened += 1;

@@ -90,7 +90,7 @@ impl<'a> Goal<'a> {
 
     /// What its first `count` members ask for together.
     pub fn requests(&self) -> Amounts {
-        self.members.iter().take(self.count).map(|member| &member.shape.ask.requests).sum()
+        self.members.iter().take(self.count).map(|member| &member.shape.ask.cost).sum()
     }
 }
 

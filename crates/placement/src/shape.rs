@@ -26,6 +26,8 @@ pub(crate) struct Shape {
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Ask {
     pub requests: Amounts,
+    /// What it costs its queue at least: the requests, and a metered resource at what is asked.
+    pub cost: Amounts,
     pub chips: Vec<ChipRequest>,
     pub rules: NodeRules,
 }

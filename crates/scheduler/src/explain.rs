@@ -83,20 +83,24 @@ pub struct QueueUse {
 
 /// `None` if there is no such pod, or no PodGroup of such a job.
 ///
-/// A user who may not read the whole cluster gets what the scheduler last wrote.
-pub async fn explain(cluster: &Cluster, subject: Subject) -> anyhow::Result<Option<Why>> {
+/// `options` must be the scheduler's. A user who may not read the whole cluster gets what the scheduler last wrote.
+pub async fn explain(
+    cluster: &Cluster,
+    subject: Subject,
+    options: &Options,
+) -> anyhow::Result<Option<Why>> {
     let (group, pod) = match subject {
         Subject::Job(key) => (group_of_job(cluster, &key).await?, None),
         Subject::Pod(key) => {
             let Some(pod) = cluster.get::<Pod>(&key).await? else { return Ok(None) };
-            if let Some(settled) = settled(&pod) {
+            if let Some(settled) = settled(&pod, options) {
                 return Ok(Some(settled));
             }
             (Some(PodGroup::key_of(&pod.metadata)), Some(pod))
         }
     };
     let Some(group) = group else { return Ok(None) };
-    match load(cluster).await {
+    match load(cluster, options).await {
         Ok(mut mirror) => Ok(Some(of_group(&mut mirror, &group, pod.as_ref()))),
         Err(error) if error.code() == Some(403) => {
             Ok(Some(as_recorded(cluster, &group, pod.as_ref()).await))
@@ -106,8 +110,8 @@ pub async fn explain(cluster: &Cluster, subject: Subject) -> anyhow::Result<Opti
 }
 
 /// Every queue, by name.
-pub async fn queues(cluster: &Cluster) -> anyhow::Result<Vec<QueueUse>> {
-    let mut mirror = load(cluster).await?;
+pub async fn queues(cluster: &Cluster, options: &Options) -> anyhow::Result<Vec<QueueUse>> {
+    let mut mirror = load(cluster, options).await?;
     // What is held is read before deciding, which would count pods that are not bound yet.
     let held = mirror.engine.queues();
     mirror.engine.decide(now());
@@ -136,7 +140,7 @@ pub async fn queues(cluster: &Cluster) -> anyhow::Result<Vec<QueueUse>> {
 
 /// For each of these waiting pods, the nodes that could take it alone, as the cluster is now.
 pub async fn feasible_nodes(cluster: &Cluster, pods: &[Key]) -> anyhow::Result<Vec<Vec<String>>> {
-    let mirror = load(cluster).await?;
+    let mirror = load(cluster, &Options::default()).await?;
     let nodes = |key| {
         let nodes =
             mirror.sources.pods.get(key).map(|pod| mirror.engine.feasible_nodes(&pod.metadata.uid));
@@ -198,17 +202,17 @@ impl fmt::Display for Why {
     }
 }
 
-async fn load(cluster: &Cluster) -> sirdar_cluster::Result<Mirror> {
-    let mut mirror = Mirror::new(Sources::open(cluster).await?, Options::default());
+async fn load(cluster: &Cluster, options: &Options) -> sirdar_cluster::Result<Mirror> {
+    let mut mirror = Mirror::new(Sources::open(cluster).await?, options.clone());
     mirror.apply(mirror.sources.snapshot());
     Ok(mirror)
 }
 
 /// The answer for a pod that does not wait for Sirdar.
-fn settled(pod: &Pod) -> Option<Why> {
+fn settled(pod: &Pod, options: &Options) -> Option<Why> {
     let (state, summary) = match pod.node() {
         Some(node) => (State::Scheduled, format!("Bound to node {node}")),
-        None if Options::default().serves(pod) => return None,
+        None if options.serves(pod) => return None,
         None => {
             (State::OtherScheduler, format!("It is left to scheduler {}", pod.spec.scheduler_name))
         }

@@ -354,9 +354,11 @@ impl Mirror {
     fn set_node(&mut self, node: &Node) {
         let name = &node.metadata.name;
         let (health, reports) = (self.sources.health.get(name), self.sources.health.reports(name));
+        let uncut =
+            reports.chips.free.iter().copied().chain(self.engine.held_whole(name)).collect();
         let context = read::node::Context {
             health: &health,
-            free: &reports.chips.free,
+            uncut: &uncut,
             catalog: &self.catalog,
             levels: &self.options.levels,
         };

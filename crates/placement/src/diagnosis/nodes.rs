@@ -66,6 +66,12 @@ pub(crate) fn nodes(
     }
     let nearest = nearest.map(|(miss, _, Reverse(id))| (&fleet.nodes[id], miss));
     let (summary, remedy) = match stuck {
+        Stuck::Block { domain, .. }
+            if fleet.present_nodes().all(|(_, node)| domain.of(&node.spec).is_none()) =>
+        {
+            let remedy = "add such nodes, or name the label of each level with --network-levels";
+            (format!("no node belongs to a {}", domain.noun()), remedy.to_owned())
+        }
         Stuck::Block { domain, pods, best, pinned, .. } => {
             let (noun, block, lacking) = (
                 domain.noun(),

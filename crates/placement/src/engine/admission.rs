@@ -95,10 +95,8 @@ impl Engine {
     /// What a gang asks of its queue beyond what it has.
     pub(super) fn demand(&mut self, id: GangId) -> Amounts {
         let pods = || self.gangs[id].members.iter().map(|&pod| &self.fleet.pods[pod]);
-        let mut demand: Amounts = pods()
-            .filter(|pod| pod.standing() == Standing::Waiting)
-            .map(|pod| &pod.ask.requests)
-            .sum();
+        let mut demand: Amounts =
+            pods().filter(|pod| pod.standing() == Standing::Waiting).map(|pod| &pod.ask.cost).sum();
         if pods().all(|pod| pod.seat.is_none()) {
             demand.raise_to(&self.min_resources(id));
         }

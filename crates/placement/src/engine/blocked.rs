@@ -66,6 +66,7 @@ impl Engine {
         let (goal, failure) =
             failed.into_iter().next().expect("a goal that was not placed has failed");
         if self.may_evict(id) && self.preempt(id, job, goal, decisions) {
+            self.claim(id, goal);
             return Blocked::in_line(
                 Wait::Preempting,
                 LineKey::Alone(id),
@@ -87,13 +88,17 @@ impl Engine {
                 }
             }
             Failure::Nodes(stuck) => {
-                self.drop_claim(id);
                 let queue = self.gangs[id].queue;
                 let likeness = self.likeness(id, job).filter(|_| is_plain);
                 let shared = likeness.map(|likeness| LineKey::Nodes { queue, likeness });
                 // Where its like ahead of it found no nodes to wait on, it would find none either.
                 if !shared.as_ref().is_some_and(|key| self.waitlist.is_led(key, id)) {
                     watch.reservations = !self.reserve(id, job, goal, &stuck, now);
+                }
+                if self.holders.contains(&id) {
+                    self.claim(id, goal);
+                } else {
+                    self.drop_claim(id);
                 }
                 let shared = shared.filter(|_| !self.holders.contains(&id));
                 if shared.is_some() {

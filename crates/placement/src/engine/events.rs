@@ -35,11 +35,15 @@ impl Engine {
     pub fn set_pod(&mut self, mut spec: PodSpec) {
         let mut requests = self.fleet.resources.amounts(&take(&mut spec.requests));
         requests.set(Resource::PODS, 1);
-        for meter in spec.chips.iter().filter_map(|request| request.metered_as.as_ref()) {
-            self.fleet.resources.id(meter);
+        let mut cost = requests.clone();
+        for request in &spec.chips {
+            if let Some(meter) = request.metered_as.as_ref().map(|it| self.fleet.resources.id(it)) {
+                cost.set(meter, cost.get(meter) + request.amount.least_percent());
+            }
         }
         let ask = self.asks.intern(Ask {
             requests,
+            cost,
             chips: take(&mut spec.chips),
             rules: take(&mut spec.nodes),
         });

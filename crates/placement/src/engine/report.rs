@@ -100,6 +100,13 @@ impl Engine {
             .collect()
     }
 
+    /// The chips of a node that pods hold whole.
+    pub fn held_whole(&self, node: &str) -> impl Iterator<Item = PhysicalId> {
+        let pods = self.fleet.node_ids.get(node).map(|&id| &self.fleet.nodes[id].pods);
+        let grants = pods.into_iter().flatten().flat_map(|&pod| self.fleet.pods[pod].grants());
+        grants.filter(|grant| grant.part == Part::Whole).map(|grant| grant.chip)
+    }
+
     /// The slices on a node whose templates it does not know. Each closes its chip.
     pub fn unknown_slices(&self, node: &str) -> impl Iterator<Item = (PodRef, PhysicalId, &Name)> {
         let node = self.fleet.node_ids.get(node).map(|&id| &self.fleet.nodes[id]);

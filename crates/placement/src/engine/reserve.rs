@@ -126,6 +126,15 @@ impl Engine {
         }
     }
 
+    /// Keeps quota for a gang that has nodes kept, since it needs both at once.
+    pub(super) fn claim(&mut self, id: GangId, goal: Goal) {
+        if self.queues.is_limited() {
+            let mut need = goal.requests();
+            need -= &self.gangs[id].hold;
+            self.claims.insert(id, need.iter().collect());
+        }
+    }
+
     pub(super) fn drop_claim(&mut self, id: GangId) {
         self.news.quota |= self.claims.remove(&id).is_some();
     }

@@ -66,8 +66,9 @@ impl Pod {
     pub fn standing(&self) -> Standing {
         match self.spec.phase {
             PodPhase::Failed => Standing::Failed,
-            PodPhase::Succeeded => Standing::Succeeded,
+            // A process that exits with 0 when it is told to stop has not done its work.
             _ if self.spec.terminating || self.doomed => Standing::Leaving,
+            PodPhase::Succeeded => Standing::Succeeded,
             _ if self.spec.bound.is_some() => Standing::Bound,
             _ if self.seat.is_some() => Standing::Booked,
             _ => Standing::Waiting,

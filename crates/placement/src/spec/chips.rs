@@ -64,6 +64,17 @@ pub enum Amount {
     Share { percent: u32, memory_mib: Option<u32>, policy: SharePolicy },
 }
 
+impl Amount {
+    /// The part of a chip that it takes at least, in percent.
+    pub(crate) fn least_percent(&self) -> i64 {
+        match *self {
+            Self::Whole(chips) => 100 * i64::from(chips),
+            Self::Percent { percent, .. } | Self::Share { percent, .. } => percent.into(),
+            Self::Cores { .. } => 0,
+        }
+    }
+}
+
 /// How soft slices share time. All slices of a chip have the same policy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum SharePolicy {

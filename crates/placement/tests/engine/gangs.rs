@@ -27,7 +27,7 @@ fn a_terminating_pod_holds_its_chips_and_an_ended_one_does_not() {
     assert_eq!(world.submit(job("b", 1, 1)), "-");
     world.set_pod(PodSpec { phase: PodPhase::Succeeded, ..world.pods["a-0"].clone() });
     world.settle();
-    assert_eq!((world.places("b").as_str(), world.phase("a")), ("n0", Phase::Completed));
+    assert_eq!((world.places("b").as_str(), world.phase("a")), ("n0", Phase::Inqueue));
 }
 
 #[test]
@@ -253,4 +253,16 @@ fn faulty_hardware_is_withheld_from_those_it_would_harm() {
     world.edit_node("n2", |node| node.health = NodeHealth::Healthy);
     world.settle();
     assert_eq!(world.places("careful"), "n2");
+}
+
+#[test]
+fn a_deleted_pod_that_exits_cleanly_leaves_its_rank_to_its_replacement() {
+    let mut world = World::of("910b", 2);
+    world.submit(job("a", 2, 8).each(|pod| pod.ordinal = None));
+    let old = world.pods["a-1"].clone();
+    world.set_pod(PodSpec { terminating: true, phase: PodPhase::Succeeded, ..old.clone() });
+    let new = job("a", 3, 8).each(|pod| pod.ordinal = None).pods.remove(2);
+    world.set_pod(new);
+    world.settle();
+    assert_eq!(world.bindings["a-2"].rank, old.rank);
 }

@@ -162,3 +162,18 @@ fn a_sibling_takes_back_its_part_of_the_parents_capability() {
     world.submit(job("owned", 1, 8).queue("y").group(|group| group.min_resources = chips(8)));
     assert_eq!((world.reap().as_str(), world.bound("owned")), ("borrowed-0", 1));
 }
+
+#[test]
+fn the_quota_that_victims_free_is_not_taken_by_their_replacements() {
+    let mut world = World::of("910b", 4);
+    let queue = QueueSpec { preempts: true, capability: chips(8), ..QueueSpec::new(DEFAULT_QUEUE) };
+    world.engine.set_queue(queue);
+    world.submit(job("a", 1, 4));
+    world.submit(job("b", 1, 4));
+    world.submit(job("high", 1, 8).priority(9));
+    assert_eq!(std::mem::take(&mut world.doomed).len(), 2);
+    world.finish("a");
+    assert_eq!(world.submit(job("a-again", 1, 4)), "-");
+    world.finish("b");
+    assert_eq!((world.bound("high"), world.reap().as_str()), (1, ""));
+}

@@ -203,3 +203,38 @@ fn a_queue_that_is_missing_closed_or_circular_says_so() {
     world.settle();
     assert_eq!(world.places("a"), "n1");
 }
+
+#[test]
+fn a_guarantee_holds_while_a_node_is_down() {
+    let mut world = World::of("910b", 4);
+    world.engine.set_queue(QueueSpec { guarantee: chips(8), ..QueueSpec::new("safe") });
+    world.edit_node("n3", |node| node.health = NodeHealth::Unhealthy);
+    assert_eq!(world.submit(job("greedy", 4, 8).min(1)), "n0 n1 - -");
+    world.edit_node("n3", |node| node.health = NodeHealth::Healthy);
+    world.settle();
+    assert_eq!(world.bound("greedy"), 3);
+}
+
+#[test]
+fn a_gang_that_lacks_both_quota_and_nodes_is_not_starved() {
+    let mut world = World::of("910b", 3);
+    world.engine.set_queue(capped("own", 16));
+    world.engine.set_queue(QueueSpec::new("other"));
+    let (mut running, mut waiting) = (std::collections::VecDeque::new(), Vec::new());
+    let started = (0..600).position(|at| {
+        if at == 30 {
+            world.add(job("large", 2, 8).queue("own"));
+        }
+        for queue in ["own", "other"] {
+            waiting.push(format!("{queue}{at}"));
+            world.submit(job(&format!("{queue}{at}"), 1, 1).queue(queue));
+        }
+        running.extend(waiting.extract_if(.., |job| world.bound(job) == 1).map(|job| (at, job)));
+        while let Some((_, job)) = running.pop_front_if(|(since, _)| *since + 11 <= at) {
+            world.finish(&job);
+        }
+        world.wait(10);
+        world.bound("large") == 2
+    });
+    assert!(started.is_some_and(|at| at < 150), "{started:?}");
+}

@@ -27,8 +27,8 @@ const MOST_CHIPS: i64 = 128;
 /// What is known about a node from other objects.
 pub struct Context<'a> {
     pub health: &'a health::NodeHealth,
-    /// The chips that its report calls free.
-    pub free: &'a BTreeSet<PhysicalId>,
+    /// The chips that its report calls free, or that pods hold whole.
+    pub uncut: &'a BTreeSet<PhysicalId>,
     pub catalog: &'a Catalog,
     /// See [`crate::Options::levels`].
     pub levels: &'a BTreeMap<String, Vec<String>>,
@@ -49,6 +49,13 @@ pub fn read(node: &Node, context: &Context) -> (NodeSpec, Vec<Malformed>) {
     } else {
         reported_chips(node, &info, context)
     };
+    let mut allocatable = super::resources(&node.status.allocatable);
+    if let Some(chips) = chips.as_ref().filter(|chips| *chips.resource == *fuyao::NUMBER) {
+        // Queues share such chips by the percent, since a slot says nothing of a slice's size.
+        let healthy = chips.chips.iter().filter(|chip| chip.health != ChipHealth::Unhealthy);
+        allocatable.retain(|(name, _)| **name != *fuyao::CORES);
+        allocatable.push((fuyao::CORES.into(), SHARES * healthy.count() as i64));
+    }
     let taints = node.spec.taints.iter().filter_map(|taint| {
         let effect = rules::effect(&taint.effect)?;
         Some(Taint { key: taint.key.as_str().into(), value: taint.value.as_str().into(), effect })
@@ -58,7 +65,7 @@ pub fn read(node: &Node, context: &Context) -> (NodeSpec, Vec<Malformed>) {
         labels: super::labels(&node.metadata.labels),
         taints: taints.collect(),
         cordoned: node.spec.unschedulable,
-        allocatable: super::resources(&node.status.allocatable),
+        allocatable,
         health: match context.health.status() {
             _ if !node.is_ready() => NodeHealth::Unhealthy,
             Status::Healthy => NodeHealth::Healthy,
@@ -124,7 +131,8 @@ fn reported_chips(node: &Node, info: &NodeInfo, context: &Context) -> Option<Nod
         () if info.soft_share => (kind.resource(), Slicing::Soft),
         () => (kind.resource(), Slicing::None),
     };
-    let model = model(family, chip_name, info.cores, info, context.catalog)
+    // The template ConfigMap is openFuyao's. MindCluster's agents know only the driver's templates.
+    let model = model(family, chip_name, info.cores, info, &Catalog::default())
         .filter(|_| slicing == Slicing::Hard);
     let units = match slicing {
         Slicing::None => 1,
@@ -145,7 +153,7 @@ fn reported_chips(node: &Node, info: &NodeInfo, context: &Context) -> Option<Nod
     let memory_mib = info.memory_gib.unwrap_or(0).saturating_mul(1024);
     let chips = ids
         .into_iter()
-        .filter(|id| !has_static || !has_agent || context.free.contains(id))
+        .filter(|id| !has_static || !has_agent || context.uncut.contains(id))
         .map(|id| {
             let chip = chip(id, memory_mib, health);
             if closed { Chip { health: ChipHealth::Unhealthy, ..chip } } else { chip }

@@ -46,7 +46,7 @@ fn read_node(node: &Node, health: &NodeHealth, free: &[u16]) -> (NodeSpec, usize
     let free = free.iter().copied().map(PhysicalId).collect();
     let context = super::node::Context {
         health,
-        free: &free,
+        uncut: &free,
         catalog: &Catalog::default(),
         levels: &Options::default().levels,
     };

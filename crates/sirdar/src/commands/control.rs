@@ -1,6 +1,6 @@
 //! `sirdar control`.
 
-mod scheduler;
+pub mod scheduler;
 
 use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 

@@ -6,6 +6,7 @@ use sirdar_api::core::Timestamp;
 use sirdar_cluster::{Cluster, Scope};
 use sirdar_view::{ChipRow, Jobs, NodeRow, Nodes, Services};
 
+use super::control::scheduler::SchedulerArgs;
 use crate::{
     output::{OutputArgs, Table},
     runtime::{self, ClusterArgs},
@@ -56,6 +57,8 @@ enum What {
     Queues {
         /// Only these queues
         names: Vec<String>,
+        #[command(flatten)]
+        scheduler: Box<SchedulerArgs>,
     },
     /// Inference services, with their roles in the order in which they start
     #[command(alias = "service")]
@@ -104,11 +107,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 let jobs = named(jobs, &selection.names, "job", |job| &job.name)?;
                 print(output, "jobs", &jobs, || tables::jobs(&jobs))
             }
-            What::Queues { names } => {
+            What::Queues { names, scheduler } => {
                 let queues =
-                    named(sirdar_scheduler::queues(cluster).await?, names, "queue", |queue| {
-                        &queue.name
-                    })?;
+                    sirdar_scheduler::queues(cluster, &(**scheduler).clone().into()).await?;
+                let queues = named(queues, names, "queue", |queue| &queue.name)?;
                 print(output, "queues", &queues, || tables::queues(&queues))
             }
             What::Services(selection) => {

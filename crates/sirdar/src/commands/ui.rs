@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use futures::{FutureExt, future::BoxFuture};
 use sirdar_api::core::Key;
 use sirdar_cluster::Cluster;
+use sirdar_scheduler::{Options, Subject};
 use sirdar_web::{ClusterPages, Pages, Server};
 
 use crate::{
-    commands::trace::view,
+    commands::{control::scheduler::SchedulerArgs, trace::view},
     output,
     runtime::{self, ClusterArgs},
 };
@@ -22,6 +23,8 @@ pub struct Args {
     cluster: ClusterArgs,
     #[command(flatten)]
     server: ServerArgs,
+    #[command(flatten)]
+    scheduler: Box<SchedulerArgs>,
 }
 
 #[derive(Default, clap::Args)]
@@ -36,14 +39,19 @@ pub struct ServerArgs {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     runtime::until_stopped(async {
-        args.server.serve(pages(args.cluster.connect().await?, &args.paths).await?).await
+        let (cluster, scheduler) = (args.cluster.connect().await?, (*args.scheduler).into());
+        args.server.serve(pages(cluster, scheduler, &args.paths).await?).await
     })
 }
 
 /// The pages of a cluster and, if there are any paths, of their traces.
-pub async fn pages(cluster: Cluster, paths: &[PathBuf]) -> anyhow::Result<Pages> {
+pub async fn pages(
+    cluster: Cluster,
+    scheduler: Options,
+    paths: &[PathBuf],
+) -> anyhow::Result<Pages> {
     let timeline = (!paths.is_empty()).then(|| view::load(paths)).transpose()?;
-    Ok(Pages { cluster: Some(ClusterPages::watch(cluster, Rules).await), timeline })
+    Ok(Pages { cluster: Some(ClusterPages::watch(cluster, Rules(scheduler)).await), timeline })
 }
 
 impl ServerArgs {
@@ -61,14 +69,15 @@ impl ServerArgs {
 }
 
 /// Answers the pages' questions with the scheduler's own rules.
-struct Rules;
+struct Rules(Options);
 
 impl sirdar_web::Scheduler for Rules {
     fn queues<'a>(
         &'a self,
         cluster: &'a Cluster,
     ) -> BoxFuture<'a, anyhow::Result<serde_json::Value>> {
-        async { Ok(serde_json::to_value(sirdar_scheduler::queues(cluster).await?)?) }.boxed()
+        async { Ok(serde_json::to_value(sirdar_scheduler::queues(cluster, &self.0).await?)?) }
+            .boxed()
     }
 
     fn why<'a>(
@@ -76,7 +85,7 @@ impl sirdar_web::Scheduler for Rules {
         cluster: &'a Cluster,
         job: Key,
     ) -> BoxFuture<'a, anyhow::Result<serde_json::Value>> {
-        let why = sirdar_scheduler::explain(cluster, sirdar_scheduler::Subject::Job(job));
+        let why = sirdar_scheduler::explain(cluster, Subject::Job(job), &self.0);
         async { Ok(serde_json::to_value(why.await?)?) }.boxed()
     }
 }

@@ -6,8 +6,10 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 use sirdar_api::core::{Key, Timestamp};
 use sirdar_cluster::{Cluster, Scope};
+use sirdar_scheduler::Options;
 use sirdar_view::{JobRow, Jobs, ServiceRow, Services};
 
+use super::control::scheduler::SchedulerArgs;
 use crate::{
     output::{OutputArgs, plain},
     runtime::{self, ClusterArgs},
@@ -30,6 +32,8 @@ pub struct Args {
     cluster: ClusterArgs,
     #[command(flatten)]
     output: OutputArgs,
+    #[command(flatten)]
+    scheduler: Box<SchedulerArgs>,
 }
 
 #[derive(Clone)]
@@ -59,6 +63,7 @@ impl FromStr for Target {
 pub fn run(args: Args) -> anyhow::Result<()> {
     runtime::block_on(async {
         let cluster = args.cluster.connect().await?;
+        let scheduler = Options::from(*args.scheduler);
         let key =
             |name| Key::new(args.namespace.as_deref().unwrap_or(cluster.default_namespace()), name);
         match args.target {
@@ -67,14 +72,16 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 let why = sirdar_scheduler::explain(
                     &cluster,
                     sirdar_scheduler::Subject::Pod(key.clone()),
+                    &scheduler,
                 )
                 .await?;
                 args.output
                     .print(&why.with_context(|| missing("pod", &key))?, |why| format!("{why}\n"))
             }
-            Target::Job(name) => {
-                args.output.print(&JobStory::read(&cluster, key(name)).await?, ToString::to_string)
-            }
+            Target::Job(name) => args.output.print(
+                &JobStory::read(&cluster, key(name), &scheduler).await?,
+                ToString::to_string,
+            ),
             Target::Service(name) => args
                 .output
                 .print(&ServiceStory::read(&cluster, key(name)).await?, ToString::to_string),
@@ -98,7 +105,7 @@ pub struct JobStory {
 }
 
 impl JobStory {
-    pub async fn read(cluster: &Cluster, key: Key) -> anyhow::Result<Self> {
+    pub async fn read(cluster: &Cluster, key: Key, scheduler: &Options) -> anyhow::Result<Self> {
         let jobs = Jobs::watch(cluster, Scope::all().namespace(&key.namespace))
             .await?
             .rows(Timestamp::now());
@@ -109,8 +116,12 @@ impl JobStory {
         let waiting = match &job {
             Some(job) if placed(job) => None,
             _ => {
-                sirdar_scheduler::explain(cluster, sirdar_scheduler::Subject::Job(key.clone()))
-                    .await?
+                sirdar_scheduler::explain(
+                    cluster,
+                    sirdar_scheduler::Subject::Job(key.clone()),
+                    scheduler,
+                )
+                .await?
             }
         };
         ensure!(job.is_some() || waiting.is_some(), missing("job", &key));

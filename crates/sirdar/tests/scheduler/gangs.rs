@@ -32,8 +32,10 @@ async fn a_gang_waits_whole_says_why_and_is_bound_in_one_write_each() {
     let message = group_waits(&rig, "big", "NotEnoughResources").await;
     assert!(message.contains("n1") && message.contains("To unblock"), "{message}");
     pod_waits(&rig, "big-0", "To unblock").await;
-    let why =
-        explain(rig.cluster(), Subject::Job(Key::new("default", "big"))).await.unwrap().unwrap();
+    let why = explain(rig.cluster(), Subject::Job(Key::new("default", "big")), &Default::default())
+        .await
+        .unwrap()
+        .unwrap();
     assert_eq!(
         (why.state, why.nearest.as_ref().unwrap().node.as_str()),
         (State::Waiting, "n1"),
@@ -125,17 +127,15 @@ async fn a_half_bound_gang_is_completed_or_released() {
     rig.apply(
         "
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
+kind: ValidatingWebhookConfiguration
 metadata: {name: refuse}
-spec:
-  matchConstraints:
-    resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods/binding]}]
-  validations: [{expression: \"request.name != 'refused-1'\", message: not this one}]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: refuse}
-spec: {policyName: refuse, validationActions: [Deny]}
+webhooks:
+  - name: not.this.one
+    rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods/binding]}]
+    matchConditions: [{name: one, expression: \"request.name == 'refused-1'\"}]
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig: {service: {namespace: default, name: absent}}
 ",
     )
     .await;
@@ -151,9 +151,9 @@ spec: {policyName: refuse, validationActions: [Deny]}
     let in_force = async || {
         rig.cluster().bind(&absent, "n0", &json!({})).await.err().filter(|it| !it.is_not_found())
     };
-    eventually("the policy to take effect", in_force).await;
+    eventually("the webhook to take effect", in_force).await;
     add_gang(&rig, "refused", 2, 1, json!({})).await;
-    assert!(event(&rig, "refused-1", "FailedBinding").await.contains("not this one"));
+    assert!(event(&rig, "refused-1", "FailedBinding").await.contains("not.this.one"));
     for released in ["too-big-0", "refused-0"] {
         rig.wait_for(Kind::POD, released, |pod| pod["metadata"]["deletionTimestamp"].is_string())
             .await;
@@ -270,7 +270,7 @@ async fn what_cannot_be_honoured_waits_and_is_named() {
     let _control = scheduler(&rig, &[]).await;
     let one = || json!({CHIPS: 1});
     let claim = json!({"spec": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}});
-    let cases = [
+    let mut cases = vec![
         ("three", json!({CHIPS: 3}), json!({}), "1, 2, 4"),
         ("hami", json!({"huawei.com/Ascend910B3": 1}), json!({}), "HAMi"),
         (
@@ -305,6 +305,9 @@ async fn what_cannot_be_honoured_waits_and_is_named() {
         ),
         ("mounts", one(), claim, "PersistentVolumeClaim data"),
     ];
+    // Older API servers drop the field.
+    let has_claims = *rig.cluster().version().await.unwrap() >= *"v1.34";
+    cases.retain(|(name, ..)| has_claims || *name != "dra");
     for (name, limits, more, _) in &cases {
         rig.create(Kind::POD, with(pod(name, limits.clone()), more.clone())).await;
     }
@@ -318,8 +321,11 @@ async fn what_cannot_be_honoured_waits_and_is_named() {
     for (name, _, _, text) in &cases {
         pod_waits(&rig, name, text).await;
     }
-    let why =
-        async |name| explain(rig.cluster(), Subject::Pod(Key::new("default", name))).await.unwrap();
+    let why = async |name| {
+        explain(rig.cluster(), Subject::Pod(Key::new("default", name)), &Default::default())
+            .await
+            .unwrap()
+    };
     assert!(why("gated").await.unwrap().to_string().contains("scheduling gate hold"));
     assert_eq!(why("other").await.unwrap().state, State::OtherScheduler);
     assert!(why("absent").await.is_none());

@@ -36,7 +36,7 @@ async fn workloads_and_bare_pods_get_groups_of_their_own() {
     group_waits(&rig, &group, "NotEnoughResources").await;
     assert_eq!((minimum, count_bound(&rig, "serve").await), (3, 0));
     assert!(
-        explain(rig.cluster(), Subject::Job(Key::new("default", "serve")))
+        explain(rig.cluster(), Subject::Job(Key::new("default", "serve")), &Default::default())
             .await
             .unwrap()
             .unwrap()

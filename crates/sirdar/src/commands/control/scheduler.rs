@@ -1,10 +1,10 @@
-//! The scheduler's flags.
+//! The scheduler's flags. Commands that run its code take them too.
 
 use humantime::Duration;
 use sirdar_api::group::steering::DEFAULT_TREE;
 use sirdar_scheduler::{Options, Settings};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Scheduler")]
 pub struct SchedulerArgs {
     /// The values of schedulerName to answer to

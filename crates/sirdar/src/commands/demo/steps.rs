@@ -51,7 +51,7 @@ pub async fn stay(stage: &Stage) -> Result<()> {
         stage.kubeconfig.display()
     ))?;
     ui::ServerArgs::default()
-        .serve(ui::pages(stage.cluster.clone(), &[stage.profiles()]).await?)
+        .serve(ui::pages(stage.cluster.clone(), Default::default(), &[stage.profiles()]).await?)
         .await
 }
 
@@ -211,7 +211,7 @@ async fn slow_rank(stage: &Stage) -> Result<()> {
 async fn why(stage: &Stage, job: &str) -> Result<()> {
     show(
         &format!("$ sirdar why job/{job}"),
-        JobStory::read(&stage.cluster, Key::new(NAMESPACE, job)).await?,
+        JobStory::read(&stage.cluster, Key::new(NAMESPACE, job), &Default::default()).await?,
     )
 }
 
