@@ -6,7 +6,7 @@ mod record;
 mod reset;
 mod restart;
 
-pub use breaker::{BREAKER_CONFIG_MAP, BREAKER_KEY, BREAKER_RESUME, Breaker};
+pub use breaker::{BREAKER_KEY, BREAKER_RESUME, Breaker};
 pub use progress::{Adoption, Progress, Slots};
 pub use record::{Actor, JobRecord, PodSet, Record, Underway, Verdict};
 pub use reset::{ResetInfo, ResetRank, reset_config};
@@ -145,6 +145,16 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub const LABELS: [&str; 5] = [
+        FAULT_SCHEDULING,
+        SUB_HEALTHY_STRATEGY,
+        FAULT_RETRY_TIMES,
+        POD_RESCHEDULING,
+        PROCESS_RECOVER,
+    ];
+    pub const ANNOTATIONS: [&str; 3] =
+        [RECOVER_POLICY_PATH, RECOVER_STRATEGY, PROCESS_RECOVER_STRATEGY];
+
     pub fn read<'a>(
         label: impl Fn(&str) -> Option<&'a str>,
         annotation: impl Fn(&str) -> Option<&'a str>,

@@ -16,14 +16,14 @@ use sirdar_api::{
     group::PodGroupSpec,
     job_summary::{MINDSPORE, PYTORCH},
     rank_table::Format,
-    recovery::{FAULT_RETRY_TIMES, Record, Scope, Settings},
+    recovery::{FAULT_RETRY_TIMES, Record, Scope},
     report::VENDOR,
 };
 
 use crate::{
     draft::Draft,
     job::{
-        Action, Aftermath, Attachment, Cleaning, Dialect, End, Ending, Event, Invalid, Job,
+        self, Action, Aftermath, Attachment, Cleaning, Dialect, End, Ending, Event, Invalid, Job,
         Manifest, PodContext, Reaction, Role, resources_of, seconds_after,
     },
     plan::Report,
@@ -90,9 +90,10 @@ impl Manifest for AscendJob {
         let replicas = roles.iter().map(|role| u32::from(role.replicas)).sum();
         let policy = &run.scheduling_policy;
         let min_member = match policy.min_available {
-            Some(least) => Invalid::unless_within(
+            Some(least) => job::minimum(
                 replicas,
                 least,
+                self.status.start_time.is_some(),
                 "spec.runPolicy.schedulingPolicy.minAvailable",
             )?,
             None => replicas,
@@ -114,11 +115,11 @@ impl Manifest for AscendJob {
         let job = Job {
             kind: KIND,
             meta,
+            faults: job::fault_settings(meta, &roles),
             roles,
             group,
             queue_field: "spec.runPolicy.schedulingPolicy.queue",
             scheduler: &self.spec.scheduler_name,
-            faults: Settings::read(|key| meta.labels.get(key), |key| meta.annotations.get(key)),
             restart_limit: run.backoff_limit.and_then(|limit| limit.try_into().ok()),
             started: self.status.start_time,
             lifetime: run.active_deadline_seconds,

@@ -174,10 +174,15 @@ impl Driver {
             Some(aftermath) => self.finished_turn(&*job, &aftermath, &members).await,
             None => self.running_turn(&*job, &members).await,
         };
-        if outcome.is_err() && !remembered.is_empty() {
-            self.remembered.lock().entry(subject).or_default().extend(remembered);
+        match outcome {
+            _ if remembered.is_empty() => outcome,
+            // Their seats are free only in the next turn, which no event would bring.
+            Ok(_) => Ok(Some(Duration::ZERO)),
+            Err(error) => {
+                self.remembered.lock().entry(subject).or_default().extend(remembered);
+                Err(error)
+            }
         }
-        outcome
     }
 
     fn manifest(&self, subject: &Subject) -> Option<Arc<dyn Manifest>> {

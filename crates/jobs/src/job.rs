@@ -195,6 +195,21 @@ impl Invalid {
     }
 }
 
+/// What a job says about faults: in its own labels, or else in those of its pods.
+pub fn fault_settings(job: &Meta, roles: &[Role]) -> Settings {
+    let of_pods = |key: &str| roles.iter().find_map(|role| role.template.metadata.labels.get(key));
+    Settings::read(
+        |key| job.labels.get(key).or_else(|| of_pods(key)),
+        |key| job.annotations.get(key),
+    )
+}
+
+/// A job's stated minimum of pods. One that was scaled down below it while it ran needs all that it has left.
+pub fn minimum(replicas: u32, stated: i64, has_started: bool, field: &str) -> Result<u32, Invalid> {
+    let stated = if has_started { stated.min(replicas.into()) } else { stated };
+    Invalid::unless_within(replicas, stated, field)
+}
+
 impl From<Invalid> for Ending {
     fn from(invalid: Invalid) -> Self {
         Self { end: End::Failed, reason: Invalid::REASON, message: invalid.to_string() }

@@ -11,7 +11,7 @@ use sirdar_api::{
     core::{Kind, Meta, Pod, Timestamp},
     group::{self, DEFAULT_QUEUE, PodGroupSpec, TASK_SPEC, steering::PREEMPTABLE},
     rank_table::needs_chips,
-    recovery::{Record, Settings},
+    recovery::Record,
     volcano_job::{
         JOB_NAME, JOB_NAMESPACE, JOB_VERSION, JobPhase, KIND, QUEUE_NAME, RETRY_COUNT, Spec,
         TASK_INDEX, TEMPLATE, Task, VolcanoJob,
@@ -21,8 +21,8 @@ use sirdar_api::{
 use crate::{
     draft::Draft,
     job::{
-        Aftermath, Attachment, Cleaning, Dialect, End, Ending, Event, Invalid, Job, MOST_REPLICAS,
-        Manifest, PodContext, Reaction, Role, resources_of, seconds_after,
+        self, Aftermath, Attachment, Cleaning, Dialect, End, Ending, Event, Invalid, Job,
+        MOST_REPLICAS, Manifest, PodContext, Reaction, Role, resources_of, seconds_after,
     },
     plan::Report,
 };
@@ -68,8 +68,9 @@ impl Manifest for VolcanoJob {
         let read = spec.tasks.iter().enumerate().map(|(position, task)| read_task(position, task));
         let (mut roles, tasks): (Vec<_>, Vec<_>) = read.collect::<Result<_, _>>()?;
         let replicas = number_ranks(&mut roles)?;
+        let has_started = self.status.state.phase.is_some();
         let min_member =
-            match Invalid::unless_within(replicas, spec.min_available, "spec.minAvailable")? {
+            match job::minimum(replicas, spec.min_available, has_started, "spec.minAvailable")? {
                 0 => tasks.iter().map(|task| task.min_available).sum(),
                 given => given,
             };
@@ -86,11 +87,7 @@ impl Manifest for VolcanoJob {
             priority_class_name: spec.priority_class_name.clone(),
             ..PodGroupSpec::default()
         };
-        let template = roles.first().map(|role| &role.template.metadata);
-        let faults = Settings::read(
-            |key| meta.labels.get(key).or_else(|| template?.labels.get(key)),
-            |key| meta.annotations.get(key),
-        );
+        let faults = job::fault_settings(meta, &roles);
         let (queue_field, scheduler) = ("spec.queue", spec.scheduler_name.as_str());
         let job = Job {
             kind: KIND,

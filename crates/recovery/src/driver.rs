@@ -63,7 +63,7 @@ impl Driver {
             cluster.watch(),
             cluster.watch(),
             cluster.watch_in(Scope::all().has_label(JobRecord::LABEL)),
-            cluster.watch_in(Scope::object(&fleet::key())),
+            cluster.watch_in(Scope::object(&sirdar_api::recovery::Breaker::key())),
             cluster.health(),
         )?;
         Ok(Self {

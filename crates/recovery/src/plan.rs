@@ -1,6 +1,6 @@
 //! Decides which of a job's pods must go. Nothing here reads the cluster or the clock.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use sirdar_api::{
     assignment::{self, SUPER_POD_RANK},
@@ -19,6 +19,9 @@ use crate::{Options, diagnosis};
 
 pub const HELD: &str = "Evictions are stopped because many nodes turned faulty at once. To go on regardless, run \
     `kubectl -n mindx-dl annotate configmap sirdar-breaker sirdar/resume=true`";
+
+/// A process can die of a broken chip before that is reported. This outlasts the agent's period of reading its chips.
+const WAIT_FOR_REPORT: Duration = Duration::from_secs(7);
 
 /// What there is to see of a job.
 pub struct Scene<'a> {
@@ -151,8 +154,12 @@ impl<'s, 'a> Planner<'s, 'a> {
             record.join(fault);
         } else if let Some(why) = out_of_retries(record, settings).filter(|_| !cause.is_hardware())
         {
-            if pod.is_finished() {
-                record.verdict = Some(Verdict::GaveUp(why));
+            let ends = pod.status.container_statuses.iter().flat_map(|it| &it.state.terminated);
+            let ended = ends.filter_map(|end| end.finished_at).max();
+            match ended.and_then(|at| at.checked_add(WAIT_FOR_REPORT).ok()) {
+                _ if !pod.is_finished() => {}
+                Some(until) if until > self.scene.now => self.wake_at(until),
+                _ => record.verdict = Some(Verdict::GaveUp(why)),
             }
             return;
         } else {

@@ -45,8 +45,9 @@ impl Notice {
         }
         let old: ResetInfo =
             serde_json::from_str(map.data.get(reset_config::INFO)?).unwrap_or_default();
+        let is_resetting = old.is_resetting();
         let info = ResetInfo {
-            rank_list: if old.is_resetting() { old.rank_list } else { Some(Vec::new()) },
+            rank_list: if is_resetting { old.rank_list } else { Some(Vec::new()) },
             update_time: now.as_second(),
             retry_time: match self.step {
                 Step::Resumed { with_survivors: true } => old.retry_time.saturating_add(1),
@@ -57,7 +58,9 @@ impl Notice {
             ..ResetInfo::default()
         };
         let mut data = info.data();
-        data[reset_config::RESTART_TYPE] = reset_config::POD_RESCHEDULE.into();
+        if !is_resetting {
+            data[reset_config::RESTART_TYPE] = reset_config::POD_RESCHEDULE.into();
+        }
         let version = map.metadata.resource_version;
         Some(
             json!({"metadata": {"resourceVersion": version, "annotations": {reset_config::WRITTEN_FOR: stamp}}, "data": data}),

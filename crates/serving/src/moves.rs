@@ -104,8 +104,26 @@ fn role_moves<'a>(service: &Service<'a>, role: &Role<'a>, gates: &Gates<'a>) -> 
     }
     if !service.is_held() {
         roll(service, role, &gate, &mut moves);
+    } else if service.stalled == Some(role.name) {
+        moves.delete.extend(lost_to_trial(role));
     }
     moves
+}
+
+/// The instances of a stalled version beyond the budget, which replaced old ones that broke. They are to come back in
+/// the version that served. The oldest stays, so that the rollout resumes if it works after all.
+fn lost_to_trial(role: &Role) -> Vec<u32> {
+    let mut new: Vec<_> = role.instances.iter().filter(|(_, it)| it.is_current).collect();
+    new.sort_by_key(|(index, it)| (it.meta().creation_timestamp, role.is_member(**index)));
+    let oldest = new.first().map(|(index, _)| **index);
+    let has_failed = |index: &u32| {
+        role.ledger.incidents.get(index).is_some_and(|it| it.revision == role.spec.revision)
+    };
+    (new.into_iter().filter(|(index, _)| role.is_member(**index)))
+        .skip(role.limits.unavailable as usize)
+        .filter(|(index, it)| Some(**index) != oldest && it.fault.is_none() && !has_failed(index))
+        .map(|(index, _)| *index)
+        .collect()
 }
 
 /// Deletes old instances: the broken ones at once, since they serve nobody, and then ready ones from the last down.

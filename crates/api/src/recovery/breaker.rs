@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-/// The ConfigMap that holds the [`Breaker`], in Sirdar's own namespace.
-pub const BREAKER_CONFIG_MAP: &str = "sirdar-breaker";
+use crate::{
+    core::{ConfigMap, Key},
+    report::SYSTEM_NAMESPACE,
+};
+
 pub const BREAKER_KEY: &str = "breaker.v1.json";
 /// An operator sets this annotation on the ConfigMap to let evictions go on.
 pub const BREAKER_RESUME: &str = "sirdar/resume";
@@ -20,6 +23,16 @@ pub struct Breaker {
 }
 
 impl Breaker {
+    /// The ConfigMap that holds it.
+    pub fn key() -> Key {
+        Key::new(SYSTEM_NAMESPACE, "sirdar-breaker")
+    }
+
+    pub fn read(map: Option<&ConfigMap>) -> Self {
+        map.and_then(|map| serde_json::from_str(map.data.get(BREAKER_KEY)?).ok())
+            .unwrap_or_default()
+    }
+
     pub fn is_open(&self) -> bool {
         !self.burst.is_empty()
     }

@@ -76,11 +76,12 @@ impl Catalogue {
             let cause = format!("{list:?} is not a list such as SeparateNPUCodes");
             let level = level.ok_or(BadReport::Malformed { key: Self::KEY.into(), cause })?;
             for code in codes {
-                let listed = levels.entry(code).or_insert(level);
+                let listed = levels.entry(code.trim().to_owned()).or_insert(level);
                 *listed = level.max(*listed);
             }
         }
-        Ok(Self { resources: file.public_fault_resource, levels })
+        let resources = file.public_fault_resource.iter().map(|it| it.trim().to_owned()).collect();
+        Ok(Self { resources, levels })
     }
 }
 

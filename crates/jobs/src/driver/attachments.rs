@@ -1,6 +1,6 @@
 //! The objects beside a job's pods: its PodGroup, and what its kind attaches.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::bail;
 use serde::Deserialize;
@@ -9,7 +9,7 @@ use sirdar_api::{
     ascend_job::TRACKER_SERVICE,
     core::{Key, Kind, Meta, Service},
     group::{DEFAULT_QUEUE, POD_GROUP, PodGroup},
-    recovery::{Adoption, ON, PROCESS_RECOVER, RECOVER_STRATEGY},
+    recovery::{Adoption, ON, PROCESS_RECOVER, RECOVER_STRATEGY, Settings},
 };
 use sirdar_cluster::{Deletion, Result};
 
@@ -47,19 +47,27 @@ impl Driver {
                 .create(&key.namespace, &owned(job, POD_GROUP, &key.name, body))
                 .await;
         };
-        // Others may label the group too, so nothing is taken away.
-        let lacks =
-            |(key, value): (&String, &String)| group.metadata.labels.get(key) != Some(value);
+        // Others may mark the group too, so nothing is taken away but the labels that ask for recovery.
+        let now = &group.metadata;
+        let dropped = Settings::LABELS.into_iter().filter(|key| !labels.contains_key(*key));
+        let dropped = dropped.filter(|key| now.labels.contains_key(key)).map(|key| (key, None));
+        let changed = labels.iter().filter(|(key, value)| now.labels.get(key) != Some(value));
+        let labels: BTreeMap<_, _> =
+            changed.map(|(key, value)| (key.as_str(), Some(value))).chain(dropped).collect();
+        annotations.retain(|key, value| {
+            Settings::ANNOTATIONS.contains(&key.as_str()) && now.annotations.get(key) != Some(value)
+        });
         let mut wanted = job.group.clone();
         // Volcano's CRD fills this in.
         if wanted.queue.is_empty() && group.spec.queue == DEFAULT_QUEUE {
             wanted.queue = DEFAULT_QUEUE.to_owned();
         }
-        if group.spec == wanted && !labels.iter().any(lacks) {
+        if group.spec == wanted && labels.is_empty() && annotations.is_empty() {
             return Ok(group);
         }
         let spec = merge_patch(&json!(group.spec), json!(wanted));
-        self.groups.patch(&key, &json!({"metadata": {"labels": labels}, "spec": spec})).await
+        let metadata = json!({"labels": labels, "annotations": annotations});
+        self.groups.patch(&key, &json!({"metadata": metadata, "spec": spec})).await
     }
 
     /// Makes sure of what new pods rely on, and finds the addresses that they are told.

@@ -4,10 +4,9 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use serde_json::json;
 use sirdar_api::{
-    core::{ConfigMap, Key, Kind, Pod, Timestamp},
+    core::{Kind, Pod, Timestamp},
     rank_table::needs_chips,
-    recovery::{BREAKER_CONFIG_MAP, BREAKER_KEY, BREAKER_RESUME, Breaker},
-    report::SYSTEM_NAMESPACE,
+    recovery::{BREAKER_KEY, BREAKER_RESUME, Breaker},
 };
 use sirdar_cluster::{
     Outcome, Severity,
@@ -29,21 +28,14 @@ pub struct Fleet {
     listed: bool,
 }
 
-pub fn key() -> Key {
-    Key::new(SYSTEM_NAMESPACE, BREAKER_CONFIG_MAP)
-}
-
-fn stored(map: Option<&ConfigMap>) -> Breaker {
-    map.and_then(|map| serde_json::from_str(map.data.get(BREAKER_KEY)?).ok()).unwrap_or_default()
-}
-
 impl Driver {
     pub(super) fn breaker_is_open(&self) -> bool {
         self.fleet.lock().breaker.is_open()
     }
 
     pub(super) fn restore_breaker(&self) {
-        self.fleet.lock().breaker = stored(self.stored_breaker.get(&key()).as_deref());
+        self.fleet.lock().breaker =
+            Breaker::read(self.stored_breaker.get(&Breaker::key()).as_deref());
         // Nodes that vanished while nobody watched are known only through their pods.
         let nodes: Vec<_> = self.residents.lock().keys().cloned().collect();
         nodes.iter().for_each(|node| {
@@ -85,7 +77,10 @@ impl Driver {
     pub(super) fn settle_breaker(&self) {
         let (mut guard, now) = (self.fleet.lock(), Timestamp::now());
         let Fleet { breaker, present, listed } = &mut *guard;
-        *listed = true;
+        // At the very first start, nothing says that the faults which are there came together.
+        if !std::mem::replace(listed, true) && self.stored_breaker.get(&Breaker::key()).is_none() {
+            breaker::resume(breaker);
+        }
         let was_open = breaker.is_open();
         let burst = &breaker.burst;
         breaker.faulty_since.retain(|node, since| {
@@ -114,7 +109,7 @@ impl Driver {
     }
 
     pub(super) async fn save_breaker(&self) -> Outcome {
-        let (key, map) = (key(), self.stored_breaker.get(&key()));
+        let (key, map) = (Breaker::key(), self.stored_breaker.get(&Breaker::key()));
         let resumed =
             map.as_ref().is_some_and(|map| map.metadata.annotations.contains_key(BREAKER_RESUME));
         if resumed {
@@ -122,8 +117,8 @@ impl Driver {
             self.metrics.breaker_open.set(0);
             self.release_held_jobs();
         }
-        let (old, new) = (stored(map.as_deref()), self.fleet.lock().breaker.clone());
-        if old == new && !resumed {
+        let (old, new) = (Breaker::read(map.as_deref()), self.fleet.lock().breaker.clone());
+        if old == new && !resumed && map.is_some() {
             return Ok(None);
         }
         let body = json!({

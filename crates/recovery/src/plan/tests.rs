@@ -154,6 +154,40 @@ fn the_labels_say_which_pods_go_and_how() {
 }
 
 #[test]
+fn a_process_that_dies_before_its_chip_is_reported_costs_no_retry() {
+    for is_reported in [true, false] {
+        let mut world = World::new(BY_POD);
+        let end = json!({"terminated": {"exitCode": 1, "finishedAt": world.now}});
+        world.pod(1)["status"]["containerStatuses"] = json!([{"state": end}]);
+        assert_eq!((world.fail(1) + &world.wait(5), &world.record.verdict), (String::new(), &None));
+        if is_reported {
+            assert_eq!(world.trouble(1, TroubleKind::ChipUnhealthy), "1!");
+        }
+        world.wait(2);
+        assert_eq!(matches!(world.record.verdict, Some(Verdict::GaveUp(_))), !is_reported);
+    }
+}
+
+#[test]
+fn the_marks_of_a_reset_under_way_are_left_alone() {
+    let mut world = World::new(BY_POD);
+    world.trouble(1, TroubleKind::ChipUnhealthy);
+    world.resume();
+    let notice = Notice::of(&world.record, false, true).unwrap();
+    for (ranks, restart_type) in
+        [(json!([]), json!("podReschedule")), (json!([{"Policy": "reset"}]), Value::Null)]
+    {
+        let map =
+            json!({"data": {"reset.json": json!({"RankList": ranks}).to_string(), "other": "x"}});
+        let patch = notice.patch("U", &ConfigMap::deserialize(map).unwrap(), world.now).unwrap();
+        assert_eq!(
+            (&patch["data"]["restartType"], patch["data"].get("other")),
+            (&restart_type, None)
+        );
+    }
+}
+
+#[test]
 fn failures_use_up_retries_and_hardware_faults_do_not() {
     let mut world = World::new(&format!("{BY_POD} fault-retry-times=2"));
     for _ in 0..2 {

@@ -8,6 +8,8 @@ use sirdar_api::core::{Node, Timestamp};
 #[derive(Default)]
 pub struct LostNodes {
     total: usize,
+    /// Whether recovery has stopped all evictions.
+    breaker_is_open: bool,
     since: BTreeMap<String, Timestamp>,
 }
 
@@ -26,12 +28,23 @@ impl LostNodes {
             Some(name) => self.since.remove(name),
             None => None,
         };
+        self.end_outage(was_outage, now) || flipped.is_some()
+    }
+
+    /// Takes the state of the circuit breaker. Returns whether nodes count as lost again.
+    pub fn set_breaker(&mut self, is_open: bool, now: Timestamp) -> bool {
+        let was_outage = self.is_outage();
+        self.breaker_is_open = is_open;
+        self.end_outage(was_outage, now)
+    }
+
+    fn end_outage(&mut self, was_outage: bool, now: Timestamp) -> bool {
         let has_ended = was_outage && !self.is_outage();
         if has_ended {
             // The rest are probably about to return too.
             self.since.values_mut().for_each(|since| *since = now);
         }
-        flipped.is_some() || has_ended
+        has_ended
     }
 
     pub fn since(&self, node: &str) -> Option<Timestamp> {
@@ -41,7 +54,7 @@ impl LostNodes {
     /// When most nodes seem lost, the fault is more likely in the path to the API server, and their pods still serve.
     /// The threshold is that of Kubernetes' own node controller.
     fn is_outage(&self) -> bool {
-        self.since.len() > 2 && self.since.len() * 100 >= self.total * 55
+        self.breaker_is_open || self.since.len() > 2 && self.since.len() * 100 >= self.total * 55
     }
 }
 
@@ -71,5 +84,8 @@ mod tests {
         }
         nodes.observe(Some(&node(2, "Unknown")), Some(&node(2, "True")), at(99));
         assert_eq!([nodes.since("0"), nodes.since("2")], [Some(at(99)), None]);
+
+        assert_eq!((nodes.set_breaker(true, at(100)), nodes.since("0")), (false, None));
+        assert_eq!((nodes.set_breaker(false, at(200)), nodes.since("0")), (true, Some(at(200))));
     }
 }

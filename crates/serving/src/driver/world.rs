@@ -4,8 +4,9 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use sirdar_api::{
-    core::{Key, Kind, Meta, Node, Object, Pod, Timestamp},
+    core::{ConfigMap, Key, Kind, Meta, Node, Object, Pod, Timestamp},
     group::POD_GROUP,
+    recovery::Breaker,
     serving::{
         INFER_SERVICE, INFER_SERVICE_SET, INSTANCE_SET, InferService, InferServiceSet, InstanceSet,
         Status, names::label,
@@ -37,6 +38,8 @@ pub struct World {
     pods: Shelf<Pod>,
     lost_nodes: Arc<Mutex<LostNodes>>,
 }
+
+type LostNodesChange<'a> = &'a dyn Fn(&mut LostNodes, Timestamp) -> bool;
 
 trait ChildShelf: Writable {
     fn add_to(&self, snapshot: &mut Snapshot);
@@ -85,12 +88,13 @@ impl World {
         queue: &WorkQueue<Work>,
         options: Options,
     ) -> Result<Self> {
-        let (sets, services, instance_sets, pods, nodes) = tokio::try_join!(
+        let (sets, services, instance_sets, pods, nodes, breaker) = tokio::try_join!(
             cluster.watch::<InferServiceSet>(),
             cluster.watch::<InferService>(),
             cluster.watch::<InstanceSet>(),
             cluster.watch::<Pod>(),
             cluster.watch::<Node>(),
+            cluster.watch_in::<ConfigMap>(Scope::object(&Breaker::key())),
         )?;
         let mut shelves = Vec::from(
             tokio::try_join!(
@@ -128,18 +132,32 @@ impl World {
             pods: Shelf::new(pods, service_of, wake(queue, Work::Service)),
             lost_nodes: Arc::default(),
         };
-        let (lost_nodes, wake) = (Arc::downgrade(&world.lost_nodes), wake(queue, Work::Service));
-        let pods = world.pods.finder();
+        let update = world.lost_nodes_updater();
         nodes.on_change(move |old, new| {
+            update(&|lost, now| lost.observe(old.map(|it| &**it), new.map(|it| &**it), now));
+        });
+        let update = world.lost_nodes_updater();
+        breaker.on_change(move |_, map| {
+            let is_open = Breaker::read(map.map(|it| &**it)).is_open();
+            update(&|lost, now| lost.set_breaker(is_open, now));
+        });
+        Ok(world)
+    }
+
+    /// Makes a change to the lost nodes and, if that says so, wakes the services that have pods on any.
+    fn lost_nodes_updater(&self) -> impl Fn(LostNodesChange) + Send + use<> {
+        let (lost_nodes, wake) =
+            (Arc::downgrade(&self.lost_nodes), wake(&self.queue, Work::Service));
+        let pods = self.pods.finder();
+        move |change| {
             let Some(lost_nodes) = lost_nodes.upgrade() else { return };
             let mut lost_nodes = lost_nodes.lock();
-            if lost_nodes.observe(old.map(|it| &**it), new.map(|it| &**it), Timestamp::now()) {
+            if change(&mut lost_nodes, Timestamp::now()) {
                 let is_stranded =
                     |pod: &Pod| pod.node().and_then(|node| lost_nodes.since(node)).is_some();
                 pods.having(&is_stranded).into_iter().for_each(&wake);
             }
-        });
-        Ok(world)
+        }
     }
 
     pub fn revisit_after(&self, service: Key, delay: Duration) {

@@ -134,6 +134,20 @@ fn a_bad_version_stalls_while_the_old_one_serves_and_is_kept_alive() {
 }
 
 #[test]
+fn an_old_instance_that_broke_during_the_trial_serves_again_once_it_stalls() {
+    let mut sim = one_role(1);
+    sim.edit("a", image("bad"));
+    assert_eq!(sim.settle(), "+a-1");
+    sim.wait(60);
+    sim.mark("llm-0-a-0-0", "CardUnhealthy");
+    sim.settle();
+    assert_eq!(sim.images("a"), ["bad", "bad"]);
+    assert_eq!(sim.wait(1800), "-a-0 +a-0");
+    assert_eq!(sim.images("a"), ["v1", "bad"]);
+    assert!(holds(&sim.set_status(), "Available"));
+}
+
+#[test]
 fn a_failed_pod_of_the_new_version_stalls_at_once_and_a_fix_resumes() {
     let mut sim = one_role(1);
     sim.edit("a", image("bad"));

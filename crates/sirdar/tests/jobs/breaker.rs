@@ -27,6 +27,7 @@ async fn a_burst_of_lost_nodes_stops_evictions_until_the_operator_says_otherwise
         pods.push(rig.create(Kind::POD, pod).await);
     }
     let mut control = rig.control(&["--only", "recovery"]).await;
+    rig.wait_for(Kind::CONFIG_MAP, "mindx-dl/sirdar-breaker", |_| true).await;
     rig.delete(Kind::NODE, "n0").await;
     rig.wait_until_gone(Kind::POD, "p0").await;
     for node in 1..9 {
@@ -58,4 +59,20 @@ async fn a_burst_of_lost_nodes_stops_evictions_until_the_operator_says_otherwise
         map["metadata"]["annotations"].is_null()
     })
     .await;
+}
+
+#[tokio::test]
+async fn faults_from_before_the_first_start_are_no_burst() {
+    let rig = Rig::bare().sirdar(BIN).start().await;
+    for node in 0..12 {
+        rig.create(Kind::NODE, json!({"metadata": {"name": format!("n{node}")}})).await;
+        set_ready(&rig, node, "Unknown").await;
+        let mut pod = template(8);
+        pod["metadata"] =
+            json!({"name": format!("p{node}"), "labels": {"fault-scheduling": "force"}});
+        pod["spec"]["nodeName"] = json!(format!("n{node}"));
+        rig.create(Kind::POD, pod).await;
+    }
+    let _control = rig.control(&["--only", "recovery"]).await;
+    rig.wait_for_all(Kind::POD, Scope::all(), <[Value]>::is_empty).await;
 }

@@ -32,6 +32,8 @@ async fn jobs_live_side_by_side() {
         a_job_recreated_at_once_gets_pods(&rig),
         a_collected_pod_does_not_run_again_and_the_end_is_final(&rig),
         timers_fire_by_themselves(&rig),
+        a_failed_pod_is_replaced_with_no_other_event(&rig),
+        edits_of_a_running_job_reach_its_group(&rig),
         a_running_job_outlives_its_queue_and_a_bad_edit(&rig),
         a_taken_name_and_a_refused_pod_are_reported(&rig),
         a_volcano_job_gets_its_plugins_and_follows_its_policies(&rig),
@@ -86,6 +88,34 @@ async fn invalid_jobs_name_their_field(rig: &Rig) {
         event(rig, name(&job), words).await;
         pods(rig, &job, 0, |_| true).await;
     }
+}
+
+async fn a_failed_pod_is_replaced_with_no_other_event(rig: &Rig) {
+    let mut job = vcjob("lone", 1, template(1));
+    job["spec"]["maxRetry"] = json!(10);
+    job["spec"]["policies"] = json!([{"event": "PodFailed", "action": "RestartPod"}]);
+    let (job, mut current) = running(rig, VCJOB, job, 1).await;
+    for _ in 0..3 {
+        set_phase(rig, "lone-t-0", "Failed").await;
+        let failed = current.remove(0);
+        current = pods(rig, &job, 1, |pod| uid(pod) != uid(&failed)).await;
+    }
+}
+
+async fn edits_of_a_running_job_reach_its_group(rig: &Rig) {
+    let policy = json!({"schedulingPolicy": {"minAvailable": 3}});
+    let mut job = with_run_policy(acjob("shrunk", 2, template(1)), policy);
+    job["metadata"]["labels"]["fault-scheduling"] = json!("force");
+    let (job, _) = running(rig, ACJOB, job, 3).await;
+    let edit = json!({
+        "metadata": {"labels": {"fault-scheduling": null}, "annotations": {"ProcessRecoverStrategy": "x"}},
+        "spec": {"replicaSpecs": {"Worker": {"replicas": 1}}},
+    });
+    rig.patch(ACJOB, "shrunk", edit).await;
+    pods(rig, &job, 2, |_| true).await;
+    let group = rig.wait_for(POD_GROUP, group_of(&job), |it| it["spec"]["minMember"] == 2).await;
+    assert_eq!(group["metadata"]["labels"], json!({"framework": "pytorch"}));
+    assert_eq!(group["metadata"]["annotations"]["ProcessRecoverStrategy"], "x");
 }
 
 /// No garbage collector runs here, as none has in the first moments on a real cluster.
