@@ -13,6 +13,7 @@ mod agent;
 mod config;
 mod hardware;
 mod host;
+mod incumbent;
 mod keeper;
 mod kubelet;
 mod metrics;
@@ -55,11 +56,15 @@ async fn work(
     cluster: Cluster,
     exporter: &metrics::Exporter,
 ) -> anyhow::Result<()> {
+    let watched = agent::Watched::open(&cluster, &config.node).await?;
+    let mut rivals = incumbent::Rivals::among(&watched.pods);
     loop {
+        rivals.absence().await?;
         let (agent, keeper) =
             keeper::start(config.clone(), driver.clone(), cluster.clone()).await?;
         exporter.attach(&agent);
         let parts = [
+            rivals.arrival().boxed(),
             keeper.run(&agent).boxed(),
             tenants::follow(&agent).boxed(),
             slices::tend(&agent).boxed(),
@@ -71,7 +76,8 @@ async fn work(
             publish::events(&agent).boxed(),
             mirror::run(&agent).boxed(),
         ];
-        // Only the keeper ends well, when the node's mode has changed. All then starts anew, as after a crash.
+        // A part ends well only when a rival has come or the node's mode has changed. All then starts anew, as
+        // after a crash.
         FuturesUnordered::from_iter(parts).try_next().await?;
     }
 }

@@ -55,7 +55,7 @@ impl Election {
             let changed = changed.clone();
             move |_, _| changed.notify_one()
         });
-        let mut last_held: Option<Arc<Lease>> = None;
+        let (mut last_held, mut unchanged_since) = (None::<Arc<Lease>>, Instant::now());
         loop {
             let lease = leases.get(&self.key);
             // Deleting the Lease does not stop its holder, so it is waited for all the same.
@@ -67,14 +67,16 @@ impl Election {
                 if last_held.as_ref().is_none_or(|last| last.holder() != held.holder()) {
                     tracing::info!("standing by while {} leads", held.holder().unwrap_or_default());
                 }
-                last_held = Some(held.clone());
-                if timeout(
-                    Duration::from_secs(held.spec.lease_duration_seconds),
-                    changed.notified(),
-                )
-                .await
-                .is_ok()
+                let version = |lease: &Arc<Lease>| lease.metadata.resource_version;
+                if last_held
+                    .replace(held.clone())
+                    .is_none_or(|last| version(&last) != version(held))
                 {
+                    unchanged_since = Instant::now();
+                }
+                let left = Duration::from_secs(held.spec.lease_duration_seconds)
+                    .saturating_sub(unchanged_since.elapsed());
+                if timeout(left, changed.notified()).await.is_ok() {
                     continue;
                 }
             }

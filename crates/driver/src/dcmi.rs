@@ -15,6 +15,7 @@ mod worker;
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
+    sync::{PoisonError, RwLock},
     time::Duration,
 };
 
@@ -36,6 +37,8 @@ pub struct Dcmi {
     worker: Worker,
     options: DcmiOptions,
     path: PathBuf,
+    /// Whether resets may begin. Each holds this for reading.
+    takes_resets: RwLock<bool>,
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +74,7 @@ impl Dcmi {
                         worker: Worker::start(library, options.deadline)?,
                         options,
                         path,
+                        takes_resets: RwLock::new(true),
                     });
                 }
                 Err(_) if path == Path::new(FILE) && failures.is_empty() => {
@@ -89,6 +93,10 @@ impl Dcmi {
     }
 
     fn delegate(&self, chip: Address, step: Step) -> Result<()> {
+        let takes_resets = self.takes_resets.read().unwrap_or_else(PoisonError::into_inner);
+        if !*takes_resets {
+            return Err(Error::Failed("the agent is stopping".to_owned()));
+        }
         reset::perform(&self.worker, &self.options, &self.path, chip, step)
     }
 }
@@ -116,6 +124,10 @@ impl Driver for Dcmi {
 
     fn rescan(&self, chip: Address) -> Result<()> {
         self.delegate(chip, Step::Rescan)
+    }
+
+    fn finish_resets(&self) {
+        *self.takes_resets.write().unwrap_or_else(PoisonError::into_inner) = false;
     }
 
     fn booted(&self, chip: Address) -> Result<bool> {

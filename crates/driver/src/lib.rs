@@ -36,6 +36,9 @@ pub trait Driver: Send + Sync {
     /// Looks on the bus for a chip that something else has reset.
     fn rescan(&self, chip: Address) -> Result<()>;
 
+    /// Waits for the resets that are under way, and refuses later ones. One that is cut short can leave its chip off the bus.
+    fn finish_resets(&self) {}
+
     /// Whether the chip has finished booting.
     fn booted(&self, chip: Address) -> Result<bool>;
 

@@ -50,7 +50,10 @@ pub async fn kubeconfig_for(
         config["users"][0]["user"]["token"] =
             serde_json::from_slice::<Value>(&reply)?["status"]["token"].take();
         config["contexts"][0]["context"]["namespace"] = namespace.into();
-        write_secret(&file, &config.to_string())?;
+        // Another caller may have made it meanwhile.
+        if !file.exists() {
+            write_secret(&file, &config.to_string())?;
+        }
     }
     Ok(file)
 }

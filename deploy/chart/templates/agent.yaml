@@ -25,6 +25,8 @@ spec:
       {{- include "sirdar.placement" (list . .Values.agent) | nindent 6 }}
       # The driver names the processes that use a chip by their ids on the host.
       hostPID: true
+      # The agent stops at once, unless a reset is under way. That may take five minutes.
+      terminationGracePeriodSeconds: 330
       containers:
         - name: agent
           {{- include "sirdar.image" . | nindent 10 }}

@@ -98,6 +98,11 @@ async fn candidates(
     // A pod and its replacement can be listed under one name.
     found.sort_by_key(|it| (it.pod.metadata.uid.clone(), it.ordinal));
     found.dedup_by_key(|it| it.pod.metadata.uid.clone());
+    // A pod that has started is admitted again only after a reboot. Otherwise it lacks chips because it came before
+    // any plugin did, or because Kubernetes 1.26 lists it as running until it is gone.
+    if found.iter().any(|it| it.pod.status.start_time.is_none()) {
+        found.retain(|it| it.pod.status.start_time.is_none());
+    }
     Ok(found)
 }
 

@@ -112,10 +112,16 @@ impl Warden {
         }
     }
 
-    fn take_health(&mut self, id: PhysicalId, health: &Health) {
+    pub(super) fn take_health(&mut self, id: PhysicalId, health: &Health) {
         let mut listed: Vec<_> = health.codes.iter().map(|code| Code::from(*code)).collect();
         if listed.is_empty() && health.alarm >= Some(Severity::Major) {
-            listed.push(Code::UNNAMED);
+            // The query for codes can fail on a chip that is this ill, and that is no recovery.
+            let is_grave = |fault: &Fault| {
+                fault.trusted_until.is_none() && fault.severity >= Some(Severity::Major as u8)
+            };
+            let known = self.chip(id).faults.iter().filter(|(_, fault)| is_grave(fault));
+            listed.extend(known.map(|(code, _)| *code));
+            listed.extend(listed.is_empty().then_some(Code::UNNAMED));
         }
         listed.retain(|code| *code != Code::RESET_FINISHED);
         for &code in &listed {
@@ -141,6 +147,11 @@ impl Warden {
             .filter(|(code, it)| !stands(code, it))
             .map(|it| *it.0)
             .collect();
+        // A code that was found by reading has the severity of the worst one, which may be among those that are gone.
+        if let Some(alarm) = health.alarm.filter(|_| !gone.is_empty()) {
+            let faults = self.chip(id).faults.iter_mut().filter(|(code, _)| listed.contains(code));
+            faults.for_each(|(_, it)| it.severity = it.severity.min(Some(alarm as u8)));
+        }
         for code in gone {
             self.set_made_up(id, code, false);
         }

@@ -54,7 +54,7 @@ impl Warden {
                         format!("healthy again, and off the {} list", party.name()),
                     );
                 }
-                Some(Party::ThirdParty) if chip.unfit && !self.wants_reset(id) => {
+                Some(Party::ThirdParty) if chip.unfit && !calls_for_reset(chip) => {
                     self.refer(id, Party::Manual, "no reset is called for any more", None);
                 }
                 None if self.policy.hot_reset == HotReset::On

@@ -110,17 +110,20 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         return Ok(Dcmi::carry_out(order)?);
     }
     let (config, driver) = (args.config()?, args.driver()?);
-    runtime::block_on(async {
+    let outcome = runtime::block_on(async {
         let stop = runtime::stop_signal()?;
         // MindCluster's agent registers again on SIGHUP. This one does so whenever there is need, and must not die of it.
         let _hangups = signal(SignalKind::hangup())?;
-        let agent =
-            async { sirdar_agent::run(config, driver, args.cluster.connect().await?).await };
+        let agent = async {
+            sirdar_agent::run(config, driver.clone(), args.cluster.connect().await?).await
+        };
         tokio::select! {
             outcome = agent => outcome,
             () = stop => Ok(()),
         }
-    })
+    });
+    driver.finish_resets();
+    outcome
 }
 
 /// A window that is shorter than a reset would be no budget at all.

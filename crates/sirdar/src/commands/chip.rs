@@ -76,20 +76,29 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let record = runtime::block_on(async {
         operator::submit(&args.cluster.connect().await?, &node, &request, args.timeout).await
     })?;
-    let message = record.as_ref().map_or_else(
-        || "the node's agent has not answered; the request takes effect when it is back".to_owned(),
-        |record| describe(record, chip, action),
-    );
+    let message = match &record {
+        Some(record) => describe(record, chip, action)
+            .map_err(|why| anyhow::anyhow!("{node} chip {chip} is not reset: {}", plain(&why)))?,
+        None => {
+            "the node's agent has not answered; the request takes effect when it is back".to_owned()
+        }
+    };
     let outcome = Outcome { node, chip, action, applied: record.is_some(), message };
     args.output
         .print(&outcome, |it| format!("{} chip {}: {}\n", it.node, it.chip, plain(&it.message)))
 }
 
-fn describe(record: &Record, id: PhysicalId, action: Action) -> String {
+/// What came of a request; or else why a reset has not begun.
+fn describe(record: &Record, id: PhysicalId, action: Action) -> Result<String, String> {
     let Some(chip) = record.chips.get(&id) else {
-        return "forgotten, as the driver no longer lists it".to_owned();
+        let gone = "the driver no longer lists it";
+        return if action == Action::Reset {
+            Err(gone.to_owned())
+        } else {
+            Ok(format!("forgotten, as {gone}"))
+        };
     };
-    match (action, record.reset_of(id)) {
+    Ok(match (action, record.reset_of(id)) {
         (Action::Isolate, _) => "isolated until `sirdar chip release`".to_owned(),
         (Action::Release, _) => match chip.level.filter(|level| *level > FaultLevel::SubHealth) {
             Some(level) => {
@@ -100,6 +109,9 @@ fn describe(record: &Record, id: PhysicalId, action: Action) -> String {
         (_, Some(reset)) => {
             let group: Vec<_> = reset.group.iter().map(ToString::to_string).collect();
             let state = match &reset.stage {
+                Stage::Waiting(obstacle) if obstacle.is_empty() => {
+                    "it begins once they are found idle".to_owned()
+                }
                 Stage::Waiting(obstacle) => format!("it waits because {obstacle}"),
                 stage => format!("it is {}", stage.name()),
             };
@@ -108,8 +120,8 @@ fn describe(record: &Record, id: PhysicalId, action: Action) -> String {
                 group.join(",")
             )
         }
-        (_, None) => chip.history.last().map(|entry| entry.text.clone()).unwrap_or_default(),
-    }
+        (_, None) => return Err(chip.history.last().map(|it| it.text.clone()).unwrap_or_default()),
+    })
 }
 
 fn parse_chip(text: &str) -> Result<PhysicalId, &'static str> {

@@ -29,6 +29,12 @@ async fn a_pod_gets_its_own_chips_under_any_ids_or_a_reason() {
         node.list_pod(name, CHIPS, &[]);
     };
 
+    // It came before any plugin had registered, and runs without a chip.
+    let early = rig.create(Kind::POD, pod("early", "n", CHIPS, 1, json!({}))).await;
+    let started = json!({"phase": "Running", "startTime": early["metadata"]["creationTimestamp"]});
+    rig.patch_status(Kind::POD, "early", started).await;
+    node.list_pod("early", CHIPS, &[]);
+
     arrive("first", "Ascend910-5").await;
     let answer = node.allocate(CHIPS, &["Ascend910-0"]).await.unwrap();
     let nodes: Vec<_> = answer.devices.iter().map(|device| &*device.host_path).collect();
@@ -38,6 +44,7 @@ async fn a_pod_gets_its_own_chips_under_any_ids_or_a_reason() {
         ("/usr/local/bin/npu-smi", true)
     );
     node.list_pod("first", CHIPS, &["Ascend910-0"]);
+    node.unlist_pod("early");
     rig.patch_status(
         Kind::POD,
         "first",

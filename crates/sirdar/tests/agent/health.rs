@@ -287,3 +287,30 @@ async fn mindclusters_own_tables_give_its_levels() {
     rig.patch(Kind::NODE, "n", json!({"metadata": {"labels": {LABEL: ""}}})).await;
     report(&rig, "n", |it| it.free.contains(&PhysicalId(1))).await;
 }
+
+#[tokio::test]
+async fn the_agent_is_passive_while_mindclusters_plugin_is_on_its_node() {
+    let rig = Rig::bare().sirdar(BIN).without_crds().start().await;
+    let node = StubNode::create(&rig, "n", "910b", &[]).await;
+    let container = json!({"name": "plugin", "image": "ascend-k8sdeviceplugin:v7.3.0"});
+    let spec = json!({"nodeName": "n", "containers": [container]});
+    rig.create(
+        Kind::POD,
+        json!({"metadata": {"name": "old", "namespace": "kube-system"}, "spec": spec}),
+    )
+    .await;
+    let mut agent = node.start_agent(&rig, &[]).await;
+    agent
+        .wait_for_log("passive while ascend-device-plugin-daemonset runs (pod kube-system/old)")
+        .await;
+    assert_eq!(rig.get(Kind::CONFIG_MAP, report_key("n")).await, None);
+
+    rig.delete_now(Kind::POD, "kube-system/old").await;
+    report(&rig, "n", |chips| chips.free.len() == 8).await;
+    rig.create(
+        Kind::POD,
+        json!({"metadata": {"name": "back", "namespace": "kube-system"}, "spec": spec}),
+    )
+    .await;
+    agent.wait_for_log("(pod kube-system/back)").await;
+}

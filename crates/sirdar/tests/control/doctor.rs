@@ -48,9 +48,16 @@ async fn a_sound_cluster_passes_and_each_defect_is_found() {
         json!({"metadata": {"name": "old", "namespace": "volcano-system"}, "spec": spec}),
     )
     .await;
+    let labels =
+        json!({"app.kubernetes.io/name": "sirdar", "app.kubernetes.io/component": "agent"});
+    let spec = json!({"nodeName": "bare", "containers": [{"name": "agent", "image": "sirdar"}]});
+    rig.create(Kind::NODE, json!({"metadata": {"name": "bare"}})).await;
+    rig.create(Kind::POD, json!({"metadata": {"name": "agent", "labels": labels}, "spec": spec}))
+        .await;
     let (code, findings) = diagnose(&rig).await;
     assert_eq!(code, Some(1), "{findings}");
     for wanted in [
+        "warning driver: the agent of bare offers no chips",
         "problem crds: missing: jobs.batch.volcano.sh",
         "problem permissions: mindx-dl/sirdar-agent may not create configmaps",
         "warning upstream: volcano-scheduler runs as volcano-system/old; passive meanwhile: scheduler, recovery",

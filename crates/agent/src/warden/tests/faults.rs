@@ -1,5 +1,5 @@
 use sirdar_api::chip_state::{Code, Sight};
-use sirdar_driver::Assertion;
+use sirdar_driver::{Assertion, Health};
 use sirdar_npu::{FaultLevel, LogicalId};
 
 use super::*;
@@ -186,4 +186,30 @@ fn without_auto_stowing_a_recovered_chip_waits_for_an_operator() {
     world.ask(1, Action::Isolate);
     world.ask(1, Action::Release);
     assert_eq!(world.closed(), [0_u16; 0]);
+}
+
+#[test]
+fn a_minor_code_stops_counting_as_critical_when_the_critical_one_beside_it_clears() {
+    let mut world = world("910b");
+    for (code, severity) in [(0x1234, Severity::Minor), (0x5678, Severity::Critical)] {
+        let fault = Fault { code, severity, cure: Cure::InBand };
+        world.chips.raise_silently(PhysicalId(0), fault).unwrap();
+    }
+    world.pass(6);
+    assert_eq!(world.closed(), [0]);
+    world.chips.clear(PhysicalId(0), Some(0x5678)).unwrap();
+    world.pass(6);
+    assert_eq!(world.closed(), [0_u16; 0]);
+}
+
+#[test]
+fn a_failed_query_for_codes_is_neither_a_recovery_nor_a_second_occurrence() {
+    let mut world = world("910b");
+    world.raise(0, RECURRING, Cure::InBand);
+    world.pass(6);
+    let before = world.history(0);
+    let mute = Health { alarm: Some(Severity::Critical), codes: Vec::new(), network_ok: None };
+    world.warden.take_health(PhysicalId(0), &mute);
+    world.pass(6);
+    assert_eq!(world.history(0), before);
 }

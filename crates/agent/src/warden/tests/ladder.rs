@@ -209,23 +209,25 @@ fn an_operators_reset_needs_no_fault_and_no_flag_but_waits_for_pods_like_any_oth
 
 #[test]
 fn mindclusters_lists_are_taken_over() {
-    let mut world = World::with(Simulated::new("310p".parse().unwrap(), 0), HotReset::Off);
-    [1, 2].into_iter().for_each(|chip| world.raise(chip, RESTART, Cure::InBand));
-    world.policy.hot_reset = HotReset::On;
-    world.warden.policy = world.policy;
-    let entry = |id| {
-        format!(
-            r#"{{"CardId":{id},"DeviceId":0,"AssociatedCardId":0,"PhyID":{id},"LogicID":{id}}}"#
-        )
-    };
-    let lists = format!(
-        r#"{{"ThirdPartyResetDevs":[{}],"ManualResetDevs":[{},{}]}}"#,
-        entry(1),
-        entry(2),
-        entry(3)
-    );
-    world.warden.adopt_referrals(&ResetLists::parse(&lists).unwrap());
-    world.pass(100);
-    assert_eq!([1, 2, 3].map(|id| world.state(id)), ["third-party", "manual", "none"]);
-    assert_eq!(world.channels(), []);
+    for hot_reset in [HotReset::On, HotReset::Off] {
+        let mut world = World::with(Simulated::new("310p".parse().unwrap(), 0), HotReset::Off);
+        [1, 2].into_iter().for_each(|chip| world.raise(chip, RESTART, Cure::InBand));
+        world.policy.hot_reset = hot_reset;
+        world.warden.policy = world.policy;
+        let entry = |id| {
+            format!(
+                r#"{{"CardId":{id},"DeviceId":0,"AssociatedCardId":0,"PhyID":{id},"LogicID":{id}}}"#
+            )
+        };
+        let lists = format!(
+            r#"{{"ThirdPartyResetDevs":[{}],"ManualResetDevs":[{},{}]}}"#,
+            entry(1),
+            entry(2),
+            entry(3)
+        );
+        world.warden.adopt_referrals(&ResetLists::parse(&lists).unwrap());
+        world.pass(100);
+        assert_eq!([1, 2, 3].map(|id| world.state(id)), ["third-party", "manual", "none"]);
+        assert_eq!(world.channels(), []);
+    }
 }

@@ -1,20 +1,20 @@
 //! Whether the nodes' drivers, kubelets and container runtimes will do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use sirdar_api::{
-    core::{Key, Node},
+    core::{Key, Node, Pod},
     node_info::label,
 };
-use sirdar_cluster::Cluster;
+use sirdar_cluster::{Cluster, Scope};
 use sirdar_view::Nodes;
 
 use super::{Finding, Findings, OLDEST_KUBERNETES, is_before, some_of};
 
 pub async fn drivers(cluster: &Cluster) -> Findings {
     let (rows, nodes) = (Nodes::watch(cluster).await?.rows(), cluster.watch::<Node>().await?);
+    let fix = "run the agent on the Ascend hosts; if it runs, its log says where it looked for libdcmi.so";
     if rows.is_empty() {
-        let fix = "run the agent on the Ascend hosts; if it runs, its log says where it looked for libdcmi.so";
         return Ok(vec![Finding::warning("no node offers chips", fix)]);
     }
     let (mut versions, mut problems) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, Vec<_>>::new());
@@ -39,6 +39,19 @@ pub async fn drivers(cluster: &Cluster) -> Findings {
             .take(10)
             .map(|problem| Finding::warning(problem, "read the log of that node's agent")),
     );
+    let agents = Scope::all()
+        .label("app.kubernetes.io/name", "sirdar")
+        .label("app.kubernetes.io/component", "agent");
+    let agents = cluster.list::<Pod>(&agents).await?;
+    let offering: HashSet<_> = rows.iter().map(|row| row.name.as_str()).collect();
+    let silent: Vec<_> =
+        agents.iter().filter_map(Pod::node).filter(|node| !offering.contains(node)).collect();
+    if !silent.is_empty() {
+        findings.push(Finding::warning(
+            format!("the agent of {} offers no chips", some_of(&silent)),
+            fix,
+        ));
+    }
     if let out @ 1.. = rows.iter().map(|row| row.out).sum::<usize>() {
         findings.push(Finding::warning(
             format!("{out} chips take no pods"),
