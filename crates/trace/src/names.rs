@@ -1,6 +1,9 @@
 //! Interned strings.
 
-use std::{hash::BuildHasher, ops::Index};
+use std::{
+    hash::BuildHasher,
+    ops::{Index, Range},
+};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -20,8 +23,10 @@ pub struct Names {
 }
 
 impl Names {
-    pub fn find(&self, text: &str) -> Option<Name> {
-        self.lookup(self.hasher.hash_one(text), text)
+    pub fn find(&self, text: impl AsRef<[u8]>) -> Option<Name> {
+        let text = text.as_ref();
+        let is_it = |&name: &Name| self.text.as_bytes()[span(&self.bounds, name)] == *text;
+        self.table.find(self.hasher.hash_one(text), is_it).copied()
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (Name, &str)> {
@@ -29,13 +34,13 @@ impl Names {
     }
 
     pub(crate) fn intern(&mut self, text: &str) -> Name {
-        let hash = self.hasher.hash_one(text);
-        self.lookup(hash, text).unwrap_or_else(|| {
+        self.find(text).unwrap_or_else(|| {
             let Self { text: all, bounds, table, hasher } = self;
             let name = Name(bounds.len() as u32 - 1);
             all.push_str(text);
             bounds.push(all.len());
-            table.insert_unique(hash, name, |&name| hasher.hash_one(cut(all, bounds, name)));
+            let hash = |&name: &Name| hasher.hash_one(&all.as_bytes()[span(bounds, name)]);
+            table.insert_unique(hash(&name), name, hash);
             name
         })
     }
@@ -44,14 +49,10 @@ impl Names {
         self.text.shrink_to_fit();
         self.bounds.shrink_to_fit();
     }
-
-    fn lookup(&self, hash: u64, text: &str) -> Option<Name> {
-        self.table.find(hash, |&name| &self[name] == text).copied()
-    }
 }
 
-fn cut<'a>(text: &'a str, bounds: &[usize], Name(n): Name) -> &'a str {
-    &text[bounds[n as usize]..bounds[n as usize + 1]]
+fn span(bounds: &[usize], Name(n): Name) -> Range<usize> {
+    bounds[n as usize]..bounds[n as usize + 1]
 }
 
 impl Default for Names {
@@ -67,6 +68,6 @@ impl Index<Name> for Names {
     type Output = str;
 
     fn index(&self, name: Name) -> &str {
-        cut(&self.text, &self.bounds, name)
+        &self.text[span(&self.bounds, name)]
     }
 }

@@ -1,8 +1,9 @@
 //! Imports trace events: Ascend's JSON, Kineto and plain Chrome traces.
 
-use std::{collections::BTreeMap, fmt::Write, path::Path};
+use std::{collections::BTreeMap, fmt::Write, hash::BuildHasher, path::Path};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, fast::RandomState};
+use hashbrown::HashTable;
 
 use super::{Builder, Origin, lanes::Row, sidecars::number};
 use crate::{
@@ -63,13 +64,21 @@ struct FlowPoint {
     at: Point,
 }
 
+/// A lane by its ids as they are written, which spares decoding them for each event.
+struct KnownLane {
+    hash: u64,
+    pid: Box<[u8]>,
+    tid: Box<[u8]>,
+    number: u32,
+}
+
 struct Importer<'a, 'k> {
     builder: &'a mut Builder<'k>,
     processes: HashMap<String, Process>,
     edges: BTreeMap<u32, Vec<Edge>>,
     flow_points: Vec<FlowPoint>,
-    /// Most events are on the same lane as the one before: its pid, tid and number.
-    last_lane: Option<(Vec<u8>, Vec<u8>, u32)>,
+    lanes: HashTable<KnownLane>,
+    hasher: RandomState,
     latest: i64,
     /// The events of this file that have a phase, and those that cannot be placed.
     events: u64,
@@ -78,8 +87,18 @@ struct Importer<'a, 'k> {
 
 impl<'a, 'k> Importer<'a, 'k> {
     fn new(builder: &'a mut Builder<'k>) -> Self {
-        let (processes, edges, flow_points, last_lane, unplaced) = Default::default();
-        Self { builder, processes, edges, flow_points, last_lane, latest: 0, events: 0, unplaced }
+        let (processes, edges, flow_points, lanes, hasher, unplaced) = Default::default();
+        Self {
+            builder,
+            processes,
+            edges,
+            flow_points,
+            lanes,
+            hasher,
+            latest: 0,
+            events: 0,
+            unplaced,
+        }
     }
 
     fn read(
@@ -187,20 +206,23 @@ impl<'a, 'k> Importer<'a, 'k> {
     }
 
     fn name(&mut self, escaped: &[u8]) -> Name {
-        if escaped.is_empty() { Name::default() } else { self.builder.names.intern(&text(escaped)) }
+        if escaped.is_empty() {
+            return Name::default();
+        }
+        // Most names have come before, and need no decoding to be recognised.
+        let names = &mut self.builder.names;
+        let known = names.find(escaped).filter(|_| memchr::memchr(b'\\', escaped).is_none());
+        known.unwrap_or_else(|| names.intern(&text(escaped)))
     }
 
     fn lane(&mut self, event: &Event<'_>) -> u32 {
-        if let Some((pid, tid, lane)) = &self.last_lane
-            && (&pid[..], &tid[..]) == (event.pid, event.tid)
-        {
-            return *lane;
-        }
-        let (pid, tid, lane) = self.last_lane.get_or_insert_default();
-        event.pid.clone_into(pid);
-        event.tid.clone_into(tid);
-        *lane = self.builder.lane(&text(event.pid), &text(event.tid));
-        *lane
+        let hash = self.hasher.hash_one((event.pid, event.tid));
+        let is_it = |known: &KnownLane| (&*known.pid, &*known.tid) == (event.pid, event.tid);
+        let known = self.lanes.entry(hash, is_it, |known| known.hash).or_insert_with(|| {
+            let number = self.builder.lane(&text(event.pid), &text(event.tid));
+            KnownLane { hash, pid: event.pid.into(), tid: event.tid.into(), number }
+        });
+        known.get().number
     }
 
     fn point(&mut self, event: &Event<'_>, time: i64) -> Point {
