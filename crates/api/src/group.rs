@@ -114,6 +114,11 @@ pub mod condition {
 }
 
 impl PodGroup {
+    /// The group of an AscendJob or a Volcano Job.
+    pub fn key_for_job(job: &Meta) -> Key {
+        Key::new(&job.namespace, format!("{}-{}", job.name, job.uid))
+    }
+
     /// The PodGroup that a pod names.
     pub fn named_by(pod: &Meta) -> Option<Key> {
         pod.annotations

@@ -41,8 +41,8 @@ pub async fn run(Args { nodes }: Args, sirdar: &Path) -> anyhow::Result<()> {
     let jobs = nodes * PODS_PER_NODE / PODS_PER_JOB;
     ensure!(jobs > 0, "there must be two nodes at least");
     let rig = Rig::bare().sirdar(sirdar).on_disk().start().await;
-    // Two spare nodes, for the pods that show when a new leader works.
-    Load { shape: Shape::Reported, nodes: nodes + 2, pods: 0 }.create_nodes(&rig).await?;
+    // Spare nodes, for the pods that show when a new leader works.
+    Load { shape: Shape::Reported, nodes: nodes + 4, pods: 0 }.create_nodes(&rig).await?;
     let pods = rig.cluster().watch::<Pod>().await?;
     let replica = async || rig.control(&["--leader-elect", "--lease-duration", LEASE]).await;
 
@@ -153,6 +153,7 @@ async fn commands(rig: &Rig) {
     for command in [
         "get nodes",
         "get chips",
+        "get chips node-00001",
         "get jobs",
         "get job job-0",
         "get queues",

@@ -227,10 +227,10 @@ async fn latency(
 
 /// Waits until the daemon is nearly idle, for two minutes at most.
 pub async fn settle(daemon: &Daemon) {
-    for _ in 0..120 {
+    for _ in 0..40 {
         let before = daemon.usage().cpu;
-        sleep(Duration::from_secs(1)).await;
-        if daemon.usage().cpu - before <= Duration::from_millis(20) {
+        sleep(Duration::from_secs(3)).await;
+        if daemon.usage().cpu - before <= Duration::from_millis(10) {
             break;
         }
     }

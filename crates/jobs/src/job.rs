@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sirdar_api::{
     ascend_job::RawTemplate,
     core::{Kind, Meta, Pod, PodTemplate, Resources, Timestamp},
-    group::PodGroupSpec,
+    group::{PodGroup, PodGroupSpec},
     recovery::{Record, Scope, Settings},
 };
 
@@ -224,16 +224,12 @@ impl Ending {
 
 impl Job<'_> {
     pub fn group_name(&self) -> String {
-        group_name(self.meta)
+        PodGroup::key_for_job(self.meta).name
     }
 
     pub fn pod_name(&self, role: &Role, index: u16) -> String {
         format!("{}-{}-{index}", self.meta.name, role.name)
     }
-}
-
-pub fn group_name(job: &Meta) -> String {
-    format!("{}-{}", job.name, job.uid)
 }
 
 impl<'a> Role<'a> {

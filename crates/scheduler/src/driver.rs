@@ -9,7 +9,7 @@ use sirdar_api::{
 };
 use sirdar_cluster::{Cluster, Error, Severity};
 use sirdar_placement::{Binding, Decision, Name, PodRef, Time};
-use tokio::time::Instant;
+use tokio::{task::JoinSet, time::Instant};
 
 use crate::{
     Options,
@@ -49,12 +49,20 @@ struct Driver {
     last_bind_time: u128,
 }
 
+/// With `takes_over`, it decides nothing until it has seen all that the previous leader bound.
 pub async fn run(
     cluster: Cluster,
     sources: Sources,
     options: Options,
     metrics: Metrics,
+    takes_over: bool,
 ) -> anyhow::Result<()> {
+    // A task of its own, so that the API server answers while the mirror fills.
+    let mut prelude = JoinSet::new();
+    if takes_over {
+        let (cluster, sources) = (cluster.clone(), sources.clone());
+        prelude.spawn(async move { sources.catch_up(&cluster).await });
+    }
     let reporter = Reporter::new(&cluster, sources.clone());
     let driver = Driver {
         binder: Binder::new((*cluster).clone()),
@@ -66,14 +74,17 @@ pub async fn run(
         last_bind_time: 0,
     };
     tokio::select! {
-        ended = driver.run().boxed() => ended,
+        ended = driver.run(prelude).boxed() => ended,
         ended = reporter.run().boxed() => ended,
     }
 }
 
 impl Driver {
-    async fn run(mut self) -> anyhow::Result<()> {
+    async fn run(mut self, mut prelude: JoinSet<()>) -> anyhow::Result<()> {
+        tokio::task::yield_now().await;
         let mut changes = self.mirror.sources.subscribe();
+        self.mirror.apply((0..changes.len()).map_while(|_| changes.try_recv().ok()));
+        prelude.join_next().await.transpose()?;
         let mut batch = Vec::new();
         let mut books_due: Option<Instant> = None;
         loop {

@@ -63,13 +63,7 @@ pub async fn start(
     let standing_by = !cluster.fence().is_open();
     let sources = Sources::open(cluster).await?;
     let (cluster, metrics) = (cluster.clone(), Metrics::register(metrics));
-    let work = async move {
-        if standing_by {
-            sources.catch_up(&cluster).await;
-        }
-        driver::run(cluster, sources, options, metrics).await
-    };
-    Ok(work.boxed())
+    Ok(driver::run(cluster, sources, options, metrics, standing_by).boxed())
 }
 
 fn now() -> Time {

@@ -54,7 +54,8 @@ impl Args {
             (Some(name), _) => {
                 let cluster = self.cluster.connect().await?;
                 let namespace = self.namespace.as_deref().unwrap_or(cluster.default_namespace());
-                let jobs = Jobs::watch(&cluster, Scope::all().namespace(namespace)).await?;
+                let jobs =
+                    Jobs::watch_named(&cluster, Scope::all().namespace(namespace), name).await?;
                 let job = jobs.rows(Timestamp::now()).into_iter().find(|job| job.name == *name);
                 let job = job.with_context(|| {
                     format!("there is no job {name:?} in namespace {namespace}; {USE_TABLE}")

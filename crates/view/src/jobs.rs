@@ -7,19 +7,22 @@ use std::{
 
 use serde::Serialize;
 use sirdar_api::{
-    ascend_job::AscendJob,
+    ascend_job::{AscendJob, pod_label},
     assignment,
     core::{Key, Meta, Object, Owner, Phase, Pod, Timestamp},
     group::{self, GroupPhase, PodGroup},
     rank_table::{self, Placed, Table},
     recovery::{JobRecord, Record, hot_switch},
     serving,
-    volcano_job::VolcanoJob,
+    volcano_job::{self, VolcanoJob},
 };
 use sirdar_cluster::{Cluster, Error, Result, Scope, Store};
 use sirdar_npu::PhysicalId;
 
 use crate::{Listener, chips::slice_name, natural, notify};
+
+/// The longest value that a label, and so a selector, may have.
+const LONGEST_LABEL: usize = 63;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct JobRow {
@@ -91,6 +94,28 @@ impl Jobs {
             cluster.watch_in(scope.clone()),
             cluster.watch_in(scope.clone()),
             cluster.watch_in(scope.clone().has_label(JobRecord::LABEL)),
+        )?;
+        Ok(Self { ascend, volcano, groups, pods, records })
+    }
+
+    /// As [`Self::watch`], for a caller that wants only the jobs of one name. If that is a single AscendJob or Volcano
+    /// Job, the pods of no other are read.
+    pub async fn watch_named(cluster: &Cluster, scope: Scope, name: &str) -> Result<Self> {
+        let named = scope.clone().field("metadata.name", name);
+        let (ascend, volcano) =
+            tokio::try_join!(if_served(cluster, named.clone()), if_served(cluster, named))?;
+        let of_ascend = ascend.iter().flat_map(Store::<AscendJob>::list);
+        let of_volcano = volcano.iter().flat_map(Store::<VolcanoJob>::list);
+        let found: Vec<_> = (of_ascend.map(|job| (job.metadata.clone(), pod_label::JOB_NAME[0])))
+            .chain(of_volcano.map(|job| (job.metadata.clone(), volcano_job::JOB_NAME)))
+            .collect();
+        let ([(job, label)], ..=LONGEST_LABEL) = (&found[..], name.len()) else {
+            return Self::watch(cluster, scope).await;
+        };
+        let (groups, pods, records) = tokio::try_join!(
+            cluster.watch_in(Scope::object(&PodGroup::key_for_job(job))),
+            cluster.watch_in(scope.namespace(&job.namespace).label(label, name)),
+            cluster.watch_in(Scope::object(&JobRecord::key(&job.namespace, &job.uid))),
         )?;
         Ok(Self { ascend, volcano, groups, pods, records })
     }

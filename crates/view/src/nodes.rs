@@ -47,11 +47,21 @@ pub struct Nodes {
 
 impl Nodes {
     pub async fn watch(cluster: &Cluster) -> Result<Self> {
+        Self::with_pods(cluster, Scope::all()).await
+    }
+
+    /// One node, if it has chips. The pods of no other are read.
+    pub async fn row(cluster: &Cluster, name: &str) -> Result<Option<NodeRow>> {
+        let nodes = Self::with_pods(cluster, Scope::all().field("spec.nodeName", name)).await?;
+        Ok(nodes.rows().into_iter().find(|row| row.name == name))
+    }
+
+    async fn with_pods(cluster: &Cluster, pods: Scope) -> Result<Self> {
         let records =
             Scope::all().namespace(report::DEVICE_NAMESPACE).label(chip_state::LABEL, "true");
         let (nodes, pods, records, health) = tokio::try_join!(
             cluster.watch(),
-            cluster.watch(),
+            cluster.watch_in(pods),
             cluster.watch_in(records),
             cluster.health()
         )?;

@@ -1,11 +1,14 @@
 //! One turn of a job that is over: cleans up, and deletes the job when its time has come.
 
-use sirdar_api::core::{Key, Kind, Meta, Phase, Pod, Timestamp};
+use sirdar_api::{
+    core::{Kind, Meta, Phase, Pod, Timestamp},
+    group::PodGroup,
+};
 use sirdar_cluster::{Deletion, Outcome, write_all};
 
 use super::{Driver, time_until};
 use crate::{
-    job::{Aftermath, Cleaning, Manifest, group_name},
+    job::{Aftermath, Cleaning, Manifest},
     plan::{Member, Presence},
 };
 
@@ -27,7 +30,7 @@ impl Driver {
                 .save(&meta.namespace, &meta.as_controller(job.kind()), Some(&stored), &record)
                 .await?;
         }
-        if let Some(group) = self.groups.get(&Key::new(&meta.namespace, group_name(meta)))
+        if let Some(group) = self.groups.get(&PodGroup::key_for_job(meta))
             && !self.groups.is_leaving(&group)
         {
             self.groups.delete(&group, Deletion::Graceful).await?;

@@ -103,7 +103,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 print(output, "chips", &chips.collect::<Vec<_>>(), || table(&nodes))
             }
             What::Jobs(selection) => {
-                let jobs = Jobs::watch(cluster, selection.scope()).await?.rows(Timestamp::now());
+                let jobs = match &selection.names[..] {
+                    [name] => Jobs::watch_named(cluster, selection.scope(), name).await?,
+                    _ => Jobs::watch(cluster, selection.scope()).await?,
+                };
+                let jobs = jobs.rows(Timestamp::now());
                 let jobs = named(jobs, &selection.names, "job", |job| &job.name)?;
                 print(output, "jobs", &jobs, || tables::jobs(&jobs))
             }
@@ -131,7 +135,11 @@ struct Located<'a> {
 }
 
 async fn nodes(cluster: &Cluster, names: &[String]) -> anyhow::Result<Vec<NodeRow>> {
-    named(Nodes::watch(cluster).await?.rows(), names, "node with chips", |node| &node.name)
+    let rows = match names {
+        [name] => Vec::from_iter(Nodes::row(cluster, name).await?),
+        _ => Nodes::watch(cluster).await?.rows(),
+    };
+    named(rows, names, "node with chips", |node| &node.name)
 }
 
 fn named<T>(

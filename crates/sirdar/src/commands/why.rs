@@ -106,7 +106,7 @@ pub struct JobStory {
 
 impl JobStory {
     pub async fn read(cluster: &Cluster, key: Key, scheduler: &Options) -> anyhow::Result<Self> {
-        let jobs = Jobs::watch(cluster, Scope::all().namespace(&key.namespace))
+        let jobs = Jobs::watch_named(cluster, Scope::all().namespace(&key.namespace), &key.name)
             .await?
             .rows(Timestamp::now());
         let job = jobs.into_iter().find(|job| job.name == key.name);

@@ -6,7 +6,7 @@ use sirdar_api::{
     core::{Key, Node, Pod},
     node_info::label,
 };
-use sirdar_cluster::{Cluster, Scope};
+use sirdar_cluster::Cluster;
 use sirdar_view::Nodes;
 
 use super::{Finding, Findings, OLDEST_KUBERNETES, is_before, some_of};
@@ -39,13 +39,19 @@ pub async fn drivers(cluster: &Cluster) -> Findings {
             .take(10)
             .map(|problem| Finding::warning(problem, "read the log of that node's agent")),
     );
-    let agents = Scope::all()
-        .label("app.kubernetes.io/name", "sirdar")
-        .label("app.kubernetes.io/component", "agent");
-    let agents = cluster.list::<Pod>(&agents).await?;
+    let is_agent = |pod: &Pod| {
+        let label = |key| pod.metadata.labels.get(key);
+        (label("app.kubernetes.io/name"), label("app.kubernetes.io/component"))
+            == (Some("sirdar"), Some("agent"))
+    };
+    let mut agents = cluster.watch::<Pod>().await?.list();
+    agents.retain(|pod| is_agent(pod));
     let offering: HashSet<_> = rows.iter().map(|row| row.name.as_str()).collect();
-    let silent: Vec<_> =
-        agents.iter().filter_map(Pod::node).filter(|node| !offering.contains(node)).collect();
+    let silent: Vec<_> = agents
+        .iter()
+        .filter_map(|pod| pod.node())
+        .filter(|node| !offering.contains(node))
+        .collect();
     if !silent.is_empty() {
         findings.push(Finding::warning(
             format!("the agent of {} offers no chips", some_of(&silent)),
