@@ -89,6 +89,9 @@ impl<'a> Arguments<'a> {
 /// An object that any JSON parser accepts.
 fn strict(args: &[u8]) -> Option<String> {
     let text = str::from_utf8(args).ok().filter(|text| text.starts_with('{'))?;
+    if !text.contains("NaN") && !text.contains("Infinity") {
+        return Some(text.to_owned());
+    }
     let mut is_escaped = false;
     let is_quote = |character| {
         let was_escaped = std::mem::take(&mut is_escaped);
