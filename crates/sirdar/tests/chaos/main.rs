@@ -17,8 +17,12 @@ use std::{
 
 use fastrand::Rng;
 use serde_json::json;
-use sirdar_api::{access, ascend_job};
-use sirdar_cluster::Client;
+use sirdar_api::{
+    access, ascend_job,
+    core::Meta,
+    serving::{INFER_SERVICE, INSTANCE_SET},
+};
+use sirdar_cluster::{Client, Deletion};
 use sirdar_driver::{Channel, Driver, Simulated};
 use sirdar_npu::PhysicalId;
 use sirdar_testkit::{Daemon, Kind, Rig, Scope, eventually};
@@ -199,7 +203,24 @@ impl Run {
         for (kind, name) in self.workloads.drain(..) {
             self.rig.delete(kind, name).await;
         }
-        self.rig.wait_for_all(Kind::POD, Scope::all(), <[_]>::is_empty).await;
+        // After many restarts of the API server, Kubernetes' collector backs off for minutes. So this does its work.
+        let (sets, pods) = ([Kind::STATEFUL_SET, Kind::DEPLOYMENT, Kind::REPLICA_SET], [Kind::POD]);
+        for kind in [INFER_SERVICE, INSTANCE_SET].into_iter().chain(sets).chain(pods) {
+            eventually(&format!("the last of {kind} to go"), async || {
+                let left = self.rig.list(kind).await;
+                for object in &left {
+                    let meta: Meta = serde_json::from_value(object["metadata"].clone()).unwrap();
+                    assert!(
+                        meta.controller().is_some(),
+                        "nothing would collect {kind} {}",
+                        meta.name
+                    );
+                    self.rig.cluster().delete(kind, &meta, Deletion::Graceful).await.unwrap();
+                }
+                left.is_empty().then_some(())
+            })
+            .await;
+        }
         self.rig.create(ascend_job::KIND, workload::training("everything", 6, 8)).await;
         for pod in self.rig.wait_for_running(Scope::all(), 6).await {
             assert_eq!(
