@@ -13,7 +13,6 @@ mod agent;
 mod config;
 mod hardware;
 mod host;
-mod incumbent;
 mod keeper;
 mod kubelet;
 mod metrics;
@@ -32,8 +31,12 @@ use std::sync::Arc;
 
 pub use config::{Config, Handover, HotReset, Mode, Timings};
 use futures::{FutureExt, TryStreamExt, future::BoxFuture, stream::FuturesUnordered};
-use sirdar_cluster::Cluster;
+use sirdar_api::incumbent::{self, Incumbent};
+use sirdar_cluster::{Cluster, Incumbents};
 use sirdar_driver::Driver;
+
+/// Two device plugins on a node would take each other's socket and report.
+const RIVALS: &[Incumbent] = &[Incumbent::DevicePlugin];
 
 /// Runs one node's agent. It returns only if it cannot start; drop it to stop.
 pub fn run(
@@ -57,14 +60,18 @@ async fn work(
     exporter: &metrics::Exporter,
 ) -> anyhow::Result<()> {
     let watched = agent::Watched::open(&cluster, &config.node).await?;
-    let mut rivals = incumbent::Rivals::among(&watched.pods);
+    let mut rivals =
+        Incumbents::among(&watched.pods, incumbent::NAMESPACES.map(String::from).into());
     loop {
-        rivals.absence().await?;
+        if let Some((pod, rival)) = rivals.find(RIVALS) {
+            tracing::warn!("the agent is passive while {rival} runs (pod {pod})");
+            rivals.until(RIVALS, false).await;
+        }
         let (agent, keeper) =
             keeper::start(config.clone(), driver.clone(), cluster.clone()).await?;
         exporter.attach(&agent);
         let parts = [
-            rivals.arrival().boxed(),
+            rivals.until(RIVALS, true).map(Ok).boxed(),
             keeper.run(&agent).boxed(),
             tenants::follow(&agent).boxed(),
             slices::tend(&agent).boxed(),

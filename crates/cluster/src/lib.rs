@@ -8,6 +8,7 @@ mod config_maps;
 mod error;
 mod fence;
 pub mod health;
+mod incumbents;
 mod list;
 mod pace;
 mod queue;
@@ -23,6 +24,7 @@ use std::{collections::HashMap, ops::Deref, path::Path, sync::Arc};
 pub use client::Client;
 pub use error::{Error, Result};
 pub use fence::Fence;
+pub use incumbents::Incumbents;
 use parking_lot::Mutex;
 pub use queue::{Outcome, WorkQueue};
 pub use scope::Scope;
@@ -75,9 +77,9 @@ impl Cluster {
         Ok(Store::new(self.client.clone(), slot.get_or_try_init(start).await?.cache()))
     }
 
-    /// As [`Self::watch`], but `None` if the cluster does not serve the kind.
-    pub async fn watch_if_served<T: Object>(&self) -> Result<Option<Store<T>>> {
-        match self.watch().await {
+    /// As [`Self::watch_in`], but `None` if the cluster does not serve the kind.
+    pub async fn watch_if_served<T: Object>(&self, scope: Scope) -> Result<Option<Store<T>>> {
+        match self.watch_in(scope).await {
             Err(Error::NotServed(_)) => Ok(None),
             other => other.map(Some),
         }

@@ -7,10 +7,10 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use sirdar_cluster::{Cluster, Part};
+use sirdar_cluster::{Cluster, Incumbents, Part};
 use tokio::task::JoinSet;
 
-use crate::{Options, PartName, http::Status, incumbents::Incumbents};
+use crate::{Options, PartName, http::Status};
 
 /// The parts, with their caches filled, none of them working yet.
 pub struct Prepared {
@@ -28,7 +28,7 @@ impl Prepared {
         // Watches of its own, so that dropping this also drops everything that the parts attached to them.
         let cluster = Cluster::new((**cluster).clone());
         let namespaces: BTreeSet<_> = options.incumbent_namespaces.iter().cloned().collect();
-        let incumbents = Incumbents::watch(&cluster, namespaces).await?;
+        let incumbents = Incumbents::among(&cluster.watch().await?, namespaces);
         let mut prepared = Self { cluster, incumbents, parts: Vec::new() };
         let mut metrics = Registry::default();
         let active = Family::<[(&str, &str); 1], Gauge>::default();
@@ -70,17 +70,17 @@ async fn work_unless_rivalled(
     active: Gauge,
     mut rivals: Incumbents,
 ) -> anyhow::Result<()> {
-    if let Some((pod, rival)) = rivals.rival_of(name) {
+    if let Some((pod, rival)) = rivals.find(name.replaces()) {
         tracing::warn!(
             "{name} is passive while {rival} runs (pod {pod}), and takes over when that is gone"
         );
-        rivals.until(name, false).await;
+        rivals.until(name.replaces(), false).await;
     }
     tracing::info!("{name} is active");
     active.set(1);
     tokio::select! {
         biased;
-        () = rivals.until(name, true) => Ok(()),
+        () = rivals.until(name.replaces(), true) => Ok(()),
         ended = part => Err(ended.err().unwrap_or_else(|| anyhow::anyhow!("{name} stopped by itself"))),
     }
 }

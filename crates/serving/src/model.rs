@@ -131,14 +131,7 @@ impl<'a> Service<'a> {
         let is_stable = match role.instances.get(&index) {
             Some(instance) => instance.revision() == stable.revision,
             None if self.rollout.paused || role.is_rolling_back => true,
-            None => {
-                let was_new = role
-                    .ledger
-                    .incidents
-                    .get(&index)
-                    .is_some_and(|it| it.revision == role.spec.revision);
-                self.stalled.is_some() && role.is_member(index) && !was_new
-            }
+            None => self.stalled.is_some() && role.is_member(index) && !role.broke_as_new(index),
         };
         if is_stable { stable } else { &role.spec }
     }

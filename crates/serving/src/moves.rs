@@ -116,12 +116,11 @@ fn lost_to_trial(role: &Role) -> Vec<u32> {
     let mut new: Vec<_> = role.instances.iter().filter(|(_, it)| it.is_current).collect();
     new.sort_by_key(|(index, it)| (it.meta().creation_timestamp, role.is_member(**index)));
     let oldest = new.first().map(|(index, _)| **index);
-    let has_failed = |index: &u32| {
-        role.ledger.incidents.get(index).is_some_and(|it| it.revision == role.spec.revision)
-    };
     (new.into_iter().filter(|(index, _)| role.is_member(**index)))
         .skip(role.limits.unavailable as usize)
-        .filter(|(index, it)| Some(**index) != oldest && it.fault.is_none() && !has_failed(index))
+        .filter(|(index, it)| {
+            Some(**index) != oldest && it.fault.is_none() && !role.broke_as_new(**index)
+        })
         .map(|(index, _)| *index)
         .collect()
 }

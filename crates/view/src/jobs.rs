@@ -16,7 +16,7 @@ use sirdar_api::{
     serving,
     volcano_job::{self, VolcanoJob},
 };
-use sirdar_cluster::{Cluster, Error, Result, Scope, Store};
+use sirdar_cluster::{Cluster, Result, Scope, Store};
 use sirdar_npu::PhysicalId;
 
 use crate::{Listener, chips::slice_name, natural, notify};
@@ -89,8 +89,8 @@ struct Subject<'a> {
 impl Jobs {
     pub async fn watch(cluster: &Cluster, scope: Scope) -> Result<Self> {
         let (ascend, volcano, groups, pods, records) = tokio::try_join!(
-            if_served(cluster, scope.clone()),
-            if_served(cluster, scope.clone()),
+            cluster.watch_if_served(scope.clone()),
+            cluster.watch_if_served(scope.clone()),
             cluster.watch_in(scope.clone()),
             cluster.watch_in(scope.clone()),
             cluster.watch_in(scope.clone().has_label(JobRecord::LABEL)),
@@ -102,8 +102,10 @@ impl Jobs {
     /// Job, the pods of no other are read.
     pub async fn watch_named(cluster: &Cluster, scope: Scope, name: &str) -> Result<Self> {
         let named = scope.clone().field("metadata.name", name);
-        let (ascend, volcano) =
-            tokio::try_join!(if_served(cluster, named.clone()), if_served(cluster, named))?;
+        let (ascend, volcano) = tokio::try_join!(
+            cluster.watch_if_served(named.clone()),
+            cluster.watch_if_served(named)
+        )?;
         let of_ascend = ascend.iter().flat_map(Store::<AscendJob>::list);
         let of_volcano = volcano.iter().flat_map(Store::<VolcanoJob>::list);
         let found: Vec<_> = (of_ascend.map(|job| (job.metadata.clone(), pod_label::JOB_NAME[0])))
@@ -204,13 +206,6 @@ impl Jobs {
             stored.as_ref().map_or(&Record::default(), |stored| &stored.record),
             now,
         )
-    }
-}
-
-async fn if_served<T: Object>(cluster: &Cluster, scope: Scope) -> Result<Option<Store<T>>> {
-    match cluster.watch_in(scope).await {
-        Err(Error::NotServed(_)) => Ok(None),
-        other => other.map(Some),
     }
 }
 

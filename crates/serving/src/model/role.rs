@@ -248,6 +248,11 @@ impl<'a> Role<'a> {
             && !self.instances.values().any(|new| new.is_current && new.health != Health::Unready)
     }
 
+    /// Whether the last incident at this index was of the new version.
+    pub fn broke_as_new(&self, index: u32) -> bool {
+        self.ledger.incidents.get(&index).is_some_and(|it| it.revision == self.spec.revision)
+    }
+
     /// Whether a pod of the new version has failed on healthy hardware.
     pub fn new_version_failed(&self) -> bool {
         self.wanted().any(|index| {

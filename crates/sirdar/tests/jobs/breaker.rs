@@ -13,18 +13,22 @@ async fn set_ready(rig: &Rig, node: usize, ready: &str) {
     .await;
 }
 
+/// Makes a node with one pod that asks for recovery, and returns the pod.
+async fn busy_node(rig: &Rig, node: usize, ready: &str) -> Value {
+    rig.create(Kind::NODE, json!({"metadata": {"name": format!("n{node}")}})).await;
+    set_ready(rig, node, ready).await;
+    let mut pod = template(8);
+    pod["metadata"] = json!({"name": format!("p{node}"), "labels": {"fault-scheduling": "force"}});
+    pod["spec"]["nodeName"] = json!(format!("n{node}"));
+    rig.create(Kind::POD, pod).await
+}
+
 #[tokio::test]
 async fn a_burst_of_lost_nodes_stops_evictions_until_the_operator_says_otherwise() {
     let rig = Rig::bare().sirdar(BIN).start().await;
     let mut pods = Vec::new();
     for node in 0..20 {
-        rig.create(Kind::NODE, json!({"metadata": {"name": format!("n{node}")}})).await;
-        set_ready(&rig, node, "True").await;
-        let mut pod = template(8);
-        pod["metadata"] =
-            json!({"name": format!("p{node}"), "labels": {"fault-scheduling": "force"}});
-        pod["spec"]["nodeName"] = json!(format!("n{node}"));
-        pods.push(rig.create(Kind::POD, pod).await);
+        pods.push(busy_node(&rig, node, "True").await);
     }
     let mut control = rig.control(&["--only", "recovery"]).await;
     rig.wait_for(Kind::CONFIG_MAP, "mindx-dl/sirdar-breaker", |_| true).await;
@@ -65,13 +69,7 @@ async fn a_burst_of_lost_nodes_stops_evictions_until_the_operator_says_otherwise
 async fn faults_from_before_the_first_start_are_no_burst() {
     let rig = Rig::bare().sirdar(BIN).start().await;
     for node in 0..12 {
-        rig.create(Kind::NODE, json!({"metadata": {"name": format!("n{node}")}})).await;
-        set_ready(&rig, node, "Unknown").await;
-        let mut pod = template(8);
-        pod["metadata"] =
-            json!({"name": format!("p{node}"), "labels": {"fault-scheduling": "force"}});
-        pod["spec"]["nodeName"] = json!(format!("n{node}"));
-        rig.create(Kind::POD, pod).await;
+        busy_node(&rig, node, "Unknown").await;
     }
     let _control = rig.control(&["--only", "recovery"]).await;
     rig.wait_for_all(Kind::POD, Scope::all(), <[Value]>::is_empty).await;

@@ -56,7 +56,7 @@ pub fn notes(analysis: &Analysis, accounts: &[Account], has_stragglers: bool) ->
         !has_stragglers && !digest.on_host && waited > part(digest.breakdown.total_ns(), LONG_WAIT)
     };
     notes.extend(ranks(&waits_long).map(|ranks| {
-        format!("Over {:.0}% of the time is spent waiting on {ranks}, but no one rank is the cause: that may be a pipeline's bubble, a delay that moves from rank to rank, or most ranks being slow.", LONG_WAIT * 100.0)
+        format!("Waiting takes over {:.0}% of the time of {ranks}, but no one rank is the cause: that may be a pipeline's bubble, a delay that moves from rank to rank, or most ranks being slow.", LONG_WAIT * 100.0)
     }));
     let latest = digests.iter().zip(accounts).max_by_key(|(_, account)| account.excused);
     if let Some((digest, account)) =
